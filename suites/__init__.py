@@ -1,0 +1,1 @@
+"""The suites that ship with archbench, so that `archbench run backbones` works from any folder."""

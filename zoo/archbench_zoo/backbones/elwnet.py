@@ -1,0 +1,61 @@
+"""The backbone of Song et al. (2025): cross-stage split and shuffle (CSS) blocks with coordinate attention."""
+
+import torch
+from timm.layers.coord_attn import CoordAttn
+from torch import Tensor, nn
+
+from archbench_zoo.backbones.base import Backbone
+from archbench_zoo.blocks import SPPF, conv, depthwise, scaled
+
+
+class DownsamplingCSS(nn.Module):
+    """Two branches read the whole input and halve its size."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        half = outputs // 2
+        self.left = nn.Sequential(depthwise(inputs, None, stride=2), conv(inputs, half, 1, nn.Hardswish))
+        self.right = nn.Sequential(
+            conv(inputs, half, 1, nn.Hardswish),
+            depthwise(half, None, stride=2),
+            conv(half, half, 1, nn.Hardswish),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _join_and_shuffle(self.left(x), self.right(x))
+
+
+class AttentionCSS(nn.Module):
+    """CSS-CA: half of the channels pass unchanged, and half go through coordinate attention."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        half = channels // 2
+        self.branch = nn.Sequential(
+            conv(half, half, 1, nn.Hardswish),
+            depthwise(half, None),
+            CoordAttn(half, rd_channels=max(8, half // 32)),
+            conv(half, half, 1, nn.Hardswish),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        kept, changed = x.chunk(2, 1)
+        return _join_and_shuffle(kept, self.branch(changed))
+
+
+def _join_and_shuffle(left: Tensor, right: Tensor) -> Tensor:
+    return torch.channel_shuffle(torch.cat([left, right], 1), 2)
+
+
+class ELWNet(Backbone):
+    def __init__(self, width: float = 1.0) -> None:
+        inputs = scaled(64, width)
+        stem = nn.Sequential(conv(3, inputs, 6, nn.Hardswish, stride=2), nn.MaxPool2d(3, 2, padding=1))
+        widths = [scaled(channels, width) for channels in (256, 512, 1024)]
+        stages = []
+        for outputs, repeats in zip(widths, (3, 9, 3), strict=True):
+            first = DownsamplingCSS(inputs, outputs)
+            stages.append(nn.Sequential(first, *(AttentionCSS(outputs) for _ in range(repeats))))
+            inputs = outputs
+        stages[-1].append(SPPF(inputs, nn.Hardswish))
+        super().__init__(stem, stages, dict(enumerate(widths)))

@@ -1,0 +1,30 @@
+from timm.layers import make_divisible
+from timm.models.ghostnet import GhostBottleneck
+from torch import nn
+
+from archbench_zoo.backbones.base import Backbone
+from archbench_zoo.blocks import conv
+
+# For each stage, its blocks: expanded width, output width, stride, squeeze-and-excitation ratio.
+STAGES = (
+    ((16, 16, 1, 0), (48, 24, 2, 0), (72, 24, 1, 0), (72, 40, 2, 0.25), (120, 40, 1, 0.25)),
+    ((240, 80, 2, 0), (200, 80, 1, 0), (184, 80, 1, 0), (184, 80, 1, 0), (480, 112, 1, 0.25), (672, 112, 1, 0.25)),
+    ((672, 160, 2, 0.25), (960, 160, 1, 0), (960, 160, 1, 0.25), (960, 160, 1, 0)),
+)
+
+
+class GhostNet(Backbone):
+    """timm's GhostNet blocks. The paper's counts need 15 of the 16, all with 3x3 kernels."""
+
+    def __init__(self, width: float = 1.0) -> None:
+        inputs = make_divisible(16 * width, 4)
+        stem = conv(3, inputs, 3, nn.ReLU, stride=2)
+        stages, taps = [], {}
+        for index, blocks in enumerate(STAGES):
+            stages.append(nn.Sequential())
+            for expanded, channels, stride, ratio in blocks:
+                hidden, outputs = make_divisible(expanded * width, 4), make_divisible(channels * width, 4)
+                stages[-1].append(GhostBottleneck(inputs, hidden, outputs, 3, stride, se_ratio=ratio))
+                inputs = outputs
+            taps[index] = inputs
+        super().__init__(stem, stages, taps)

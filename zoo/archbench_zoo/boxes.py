@@ -1,0 +1,54 @@
+"""Overlaps and losses of boxes given as (left, top, right, bottom). Every function broadcasts."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+EPSILON = 1e-7
+
+
+def centres(boxes: Tensor) -> Tensor:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def sides(boxes: Tensor) -> Tensor:
+    return boxes[..., 2:] - boxes[..., :2]
+
+
+def corners(centre: Tensor, size: Tensor) -> Tensor:
+    return torch.cat([centre - size / 2, centre + size / 2], -1)
+
+
+def area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def intersection(a: Tensor, b: Tensor) -> Tensor:
+    across = torch.minimum(a[..., 2], b[..., 2]) - torch.maximum(a[..., 0], b[..., 0])
+    down = torch.minimum(a[..., 3], b[..., 3]) - torch.maximum(a[..., 1], b[..., 1])
+    return across.clamp(min=0) * down.clamp(min=0)
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    shared = intersection(a, b)
+    return shared / (area(a) + area(b) - shared + EPSILON)
+
+
+def iou_loss(a: Tensor, b: Tensor) -> Tensor:
+    return 1 - iou(a, b)
+
+
+def siou_loss(a: Tensor, b: Tensor) -> Tensor:
+    """SIoU as Gevorgyan (2022) defines it. The YOLO-ELWNet paper's Eq. 4 leaves the distance unsquared."""
+    offset = centres(a) - centres(b)
+    enclosing = torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])
+    angle = 2 * (offset[..., 0] * offset[..., 1]).abs() / (offset.square().sum(-1) + EPSILON)
+    distance = 1 - torch.exp((angle[..., None] - 2) * (offset / (enclosing + EPSILON)).square())
+    mismatch = (sides(a) - sides(b)).abs() / (torch.maximum(sides(a), sides(b)) + EPSILON)
+    shape = (1 - torch.exp(-mismatch)) ** 4
+    return iou_loss(a, b) + (distance + shape).sum(-1) / 2
+
+
+BoxLoss = Callable[[Tensor, Tensor], Tensor]
+BOX_LOSSES: dict[str, BoxLoss] = {"iou": iou_loss, "siou": siou_loss}

@@ -1,0 +1,36 @@
+"""Names for model builders."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from torch import nn
+
+Builder = TypeVar("Builder", bound=Callable[..., nn.Module])
+
+
+@dataclass(frozen=True)
+class Entry:
+    build: Callable[..., nn.Module]
+    summary: str
+
+
+MODELS: dict[str, Entry] = {}
+
+
+def register(name: str, summary: str = "") -> Callable[[Builder], Builder]:
+    """Register the decorated builder under `name`."""
+
+    def add(build: Builder) -> Builder:
+        if name in MODELS:
+            raise ValueError(f"a model named {name!r} is already registered")
+        MODELS[name] = Entry(build, summary)
+        return build
+
+    return add
+
+
+def variant(name: str, summary: str, *, of: str, **changes: Any) -> None:
+    """Register a model that is the model `of` with other default arguments."""
+    register(name, summary)(partial(MODELS[of].build, **changes))
