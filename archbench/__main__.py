@@ -1,0 +1,3 @@
+from archbench.cli import app
+
+app(prog_name="archbench")

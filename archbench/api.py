@@ -1,0 +1,87 @@
+"""`archbench.run` and `archbench.profile`, and the steps that the command line shares with them."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from archbench.progress import Progress
+from archbench.report.write import write_report
+from archbench.results import Results, RowResult
+from archbench.runs.collect import collect, departures
+from archbench.runs.execute import execute
+from archbench.runs.plan import Plan, plan
+from archbench.runs.request import DEFAULT_STORE, FRESH, STEPS, Request, steps
+from archbench.suite.load import SuiteSource
+
+
+def run(
+    suite: SuiteSource,
+    *,
+    data: str | Path | None = None,
+    device: str | None = None,
+    only: str | Sequence[str] = STEPS,
+    overrides: Sequence[str] = (),
+    out: str | Path | None = None,
+    store: str | Path = DEFAULT_STORE,
+    fresh: str | Sequence[str] = (),
+    download: bool = False,
+) -> Results:
+    """Do what `archbench run` does. `suite` is a file, the name of a shipped suite, or a mapping.
+
+    Raises `InputError` on bad input. A row that fails does not raise: see its `errors`.
+    """
+    request = Request(
+        suite,
+        data=None if data is None else str(data),
+        device=device,
+        only=steps("only", only, STEPS),
+        overrides=overrides,
+        out=None if out is None else Path(out),
+        store=Path(store),
+        fresh=steps("fresh", fresh, FRESH),
+        download=download,
+    )
+    return carry_out(plan(request, Progress()), Progress())
+
+
+def carry_out(planned: Plan, progress: Progress) -> Results:
+    dataset = planned.context.dataset
+    for line in (*departures(planned), *(dataset.problems if dataset else ())):
+        progress.say(line)
+    execute(planned, progress)
+    results = collect(planned)
+    write_report(results, planned.out)
+    return results
+
+
+def profile(
+    model: str | Callable[..., Any],
+    *,
+    size: int = 416,
+    classes: int = 2,
+    device: str = "auto",
+    threads: int | None = None,
+    only: str | Sequence[str] = ("cost", "latency"),
+) -> RowResult:
+    """The cost and latency of one model: a zoo name, `file.py:callable`, a builder or an `nn.Module`."""
+    conditions = {"size": size, "device": device, "threads": threads}
+    return profile_run(model, conditions, classes, only, Progress()).rows[0]
+
+
+def profile_run(
+    model: str | Callable[..., Any],
+    conditions: Mapping[str, Any],
+    classes: int,
+    only: str | Sequence[str],
+    progress: Progress,
+) -> Results:
+    """A suite of one row, which is always measured anew and leaves no files."""
+    asked = steps("--only", only, ("cost", "latency"))
+    with tempfile.TemporaryDirectory() as folder:
+        suite = {"models": [{"model": model}], "conditions": dict(conditions)}
+        planned = plan(
+            Request(suite, only=asked, out=Path(folder), store=Path(folder), classes=classes), progress
+        )
+        execute(planned, progress)
+        return collect(planned)

@@ -1,0 +1,29 @@
+"""The command line. A command imports the library only when it runs, so that `--help` is instant."""
+
+from typing import Annotated
+
+import typer
+
+from archbench import __version__
+from archbench.cli.models import models
+from archbench.cli.profile import profile
+from archbench.cli.run import run
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (run, models, profile):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"archbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Compare neural architectures by parameters, FLOPs, latency and mAP under identical conditions."""

@@ -1,0 +1,41 @@
+from typing import Annotated
+
+import typer
+
+from archbench.cli.console import DEVICE_HELP, FAILED, AsJson, plain_console, print_json, working
+
+
+def profile(
+    model: Annotated[str, typer.Argument(help="A zoo name, or path/to/file.py:callable.")],
+    size: Annotated[int, typer.Option(min=1, max=8192, help="The side of the square input.")] = 416,
+    classes: Annotated[
+        int, typer.Option(min=1, help="Passed as num_classes to a builder that takes it.")
+    ] = 2,
+    only: Annotated[str, typer.Option(metavar="STEPS", help="The steps to measure.")] = "cost,latency",
+    device: Annotated[str, typer.Option(help=DEVICE_HELP)] = "auto",
+    threads: Annotated[int | None, typer.Option(min=1, help="CPU threads.", show_default="torch's")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure one model's parameters, MACs and latency."""
+    with working() as progress:
+        from archbench.api import profile_run
+        from archbench.report import tables
+        from archbench.report.terminal import show
+
+        results = profile_run(
+            model, {"size": size, "device": device, "threads": threads}, classes, only, progress
+        )
+    row = results.rows[0]
+    if as_json:
+        fields = row.model_dump(
+            mode="json", exclude={"map50", "map50_95", "classes", "training", "published"}
+        )
+        fields["not_measured"].pop("accuracy")
+        print_json({**fields, "conditions": results.conditions})
+    elif row.macs is not None or row.latency_ms:
+        for table in filter(None, (tables.cost_table(results), tables.latency_table(results))):
+            show(table, plain_console())
+        show(tables.main_table(results, accuracy=False), plain_console())
+    for error in dict.fromkeys(row.errors.values()):
+        progress.say(f"Error: {row.name} failed: {error}")
+    raise typer.Exit(FAILED if results.failed else 0)

@@ -1,0 +1,113 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from archbench.cli.console import DEVICE_HELP, FAILED, AsJson, plain_console, print_json, working
+from archbench.progress import duration
+
+if TYPE_CHECKING:
+    from archbench.results import Results
+    from archbench.runs.plan import Plan
+
+
+def run(
+    suite: Annotated[str, typer.Argument(help="A YAML file, or a shipped suite: quickstart, backbones.")],
+    data: Annotated[
+        str | None, typer.Option(metavar="PATH|demo", help="A KITTI or Pascal VOC folder, or demo.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help=DEVICE_HELP)] = None,
+    only: Annotated[
+        str, typer.Option(metavar="STEPS", help="The steps to measure.")
+    ] = "cost,latency,accuracy",
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change the suite, as in train.epochs=30."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to write.", show_default="reports/SUITE")
+    ] = None,
+    store: Annotated[Path, typer.Option(metavar="DIR", help="Where finished jobs are kept.")] = Path(
+        ".archbench"
+    ),
+    fresh: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STEP", help="Do again: cost, latency, train, score or accuracy."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the jobs and estimate their time.")
+    ] = False,
+    download: Annotated[
+        bool, typer.Option("--download", help="Fetch KITTI (12 GB) if it is not there.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a suite's models, and write results.json, the reports and the chart."""
+    with working() as progress:
+        from archbench.runs.request import FRESH, STEPS, Request, steps
+
+        request = Request(
+            suite,
+            data=data,
+            device=device,
+            only=steps("--only", only, STEPS),
+            overrides=overrides or (),
+            out=out,
+            store=store,
+            fresh=steps("--fresh", fresh or (), FRESH),
+            download=download,
+        )
+
+        from archbench.api import carry_out
+        from archbench.runs.execute import estimate
+        from archbench.runs.plan import plan
+
+        planned = plan(request, progress, dry=dry_run)
+        if dry_run:
+            seconds = estimate(planned, progress)
+        else:
+            results = carry_out(planned, progress)
+    if dry_run:
+        _show_jobs(planned, seconds, as_json)
+        raise typer.Exit(FAILED if any(subject.error for subject in planned.subjects) else 0)
+    _show_results(results, planned.out, as_json)
+    raise typer.Exit(FAILED if results.failed else 0)
+
+
+def _show_jobs(plan: "Plan", seconds: float, as_json: bool) -> None:
+    from archbench.report.blocks import Cell, Column, Table
+    from archbench.report.tables import text_column
+    from archbench.report.terminal import show
+    from archbench.runs.collect import departures
+    from archbench.runs.execute import outlook
+
+    errors = {subject.name: subject.error for subject in plan.subjects if subject.error}
+    if as_json:
+        jobs = [
+            {"job": job.label, "kind": job.kind, "done": job.record is not None, "seconds": job.seconds}
+            for job in plan.jobs
+        ]
+        print_json({"jobs": jobs, "seconds": seconds, "errors": errors})
+        return
+    times = [
+        Cell("in the store", absent=True) if job.record else Cell(duration(job.seconds)) for job in plan.jobs
+    ]
+    notes = [*departures(plan), *(f"{name} cannot be built: {error}" for name, error in errors.items())]
+    columns = [text_column("Job", (job.label for job in plan.jobs)), Column("Estimate", times)]
+    show(Table("Jobs", columns, [*notes, outlook(plan, seconds)]), plain_console())
+
+
+def _show_results(results: "Results", out: Path, as_json: bool) -> None:
+    from archbench.report import tables
+    from archbench.report.terminal import show
+
+    console = plain_console(stderr=as_json)
+    if as_json:
+        print_json(results.model_dump(mode="json"))
+    else:
+        for make in (tables.cost_table, tables.latency_table, tables.main_table):
+            if table := make(results):
+                show(table, console)
+    if results.accuracy_command:
+        console.print(f"\nTo measure mAP:\n  {results.accuracy_command}", soft_wrap=True)
+    console.print(f"\nWrote results.json, report.pdf, report.md and bars.png in {out}", soft_wrap=True)

@@ -1,0 +1,38 @@
+"""thop and ptflops, as each reports. They leave hooks and buffers behind, so each is given its own model."""
+
+import io
+import warnings
+from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
+
+import torch
+from torch import Tensor, nn
+
+
+def _thop(model: nn.Module, picture: Tensor) -> int:
+    with warnings.catch_warnings(action="ignore"):  # it uses distutils
+        import thop
+
+    # thop adds up only a model's children, so a model that is one layer would count as nothing.
+    return int(thop.profile(nn.Sequential(model), (picture,), verbose=False)[0])
+
+
+def _ptflops(model: nn.Module, picture: Tensor) -> int:
+    import ptflops
+
+    said = io.StringIO()
+    with redirect_stdout(said), redirect_stderr(io.StringIO()), torch.no_grad():
+        macs, _ = ptflops.get_model_complexity_info(
+            model,
+            tuple(picture.shape[1:]),
+            input_constructor=lambda _: picture,
+            print_per_layer_stat=False,
+            as_strings=False,
+            ost=said,
+        )
+    if macs is None:  # it prints an exception instead of raising it
+        raise RuntimeError(said.getvalue())
+    return int(macs)
+
+
+COUNTERS: dict[str, Callable[[nn.Module, Tensor], int]] = {"thop": _thop, "ptflops": _ptflops}

@@ -1,0 +1,1 @@
+"""Datasets: reading folders, the generated `demo` set, letterboxing and augmentation."""

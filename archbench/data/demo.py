@@ -1,0 +1,36 @@
+"""The `demo` dataset: generated scenes, saved as a Pascal VOC folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from archbench.data.street import draw_scene
+from archbench.files import replacing
+from archbench.progress import Advance, unwatched
+
+VERSION = 1  # raise it when the scenes change, so that stores draw them anew
+COUNTS = {"train": 1000, "val": 100, "test": 200}
+
+
+def write_demo(folder: Path, counts: Mapping[str, int] = COUNTS, advance: Advance = unwatched) -> None:
+    with replacing(folder) as root:
+        for part in ("JPEGImages", "Annotations", "ImageSets/Main"):
+            (root / part).mkdir(parents=True)
+        done = 0
+        for stream, (split, count) in enumerate(counts.items()):
+            names = [f"{split}{number:05}" for number in range(count)]
+            (root / "ImageSets/Main" / f"{split}.txt").write_text("\n".join(names))
+            for number, name in enumerate(names):
+                picture, objects = draw_scene(np.random.default_rng([stream, number]))
+                encoded = cv2.imencode(".jpg", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1]
+                encoded.tofile(root / "JPEGImages" / f"{name}.jpg")
+                elements = "".join(
+                    f"<object><name>{kind}</name><bndbox><xmin>{left}</xmin><ymin>{top}</ymin>"
+                    f"<xmax>{right}</xmax><ymax>{bottom}</ymax></bndbox></object>\n"
+                    for kind, (left, top, right, bottom), _ in objects
+                )
+                (root / "Annotations" / f"{name}.xml").write_text(f"<annotation>\n{elements}</annotation>\n")
+                done += 1
+                advance(done / sum(counts.values()), "")

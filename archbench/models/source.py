@@ -1,0 +1,150 @@
+"""What a row names: a zoo model, `file.py:callable`, or from Python a callable or a live module."""
+
+import copy
+import fnmatch
+import hashlib
+import inspect
+import re
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from archbench.errors import InputError, suggest
+from archbench.models.fingerprint import fingerprint
+from archbench.models.userfile import UserFile
+from archbench_zoo import MODELS, register
+
+__all__ = ["Source", "create_model", "is_detector", "list_models", "register", "resolve"]
+
+DEFAULT_CLASSES = 2
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    builder: Callable[..., Any]
+    arguments: Mapping[str, Any]
+    file: UserFile | None = None
+
+    @property
+    def in_zoo(self) -> bool:
+        return self.file is None and self._module.startswith("archbench_zoo.")
+
+    @property
+    def _module(self) -> str:
+        return getattr(getattr(self.builder, "func", self.builder), "__module__", None) or ""
+
+    def _imports(self) -> AbstractContextManager[None]:
+        return self.file.active() if self.file else nullcontext()
+
+    def with_classes(self, classes: int) -> "Source":
+        """Pass `num_classes` if the builder takes it, unless the row gives its own."""
+        if "num_classes" not in inspect.signature(self.builder).parameters:
+            return self
+        return Source(self.label, self.builder, {"num_classes": classes, **self.arguments}, self.file)
+
+    def build(self) -> nn.Module:
+        try:
+            with self._imports():
+                model = self.builder(**copy.deepcopy(self.arguments))
+        except ValueError as error:
+            if self.in_zoo:
+                raise InputError(f"{self.label}: {error}.") from None
+            raise
+        if not isinstance(model, nn.Module):
+            raise InputError(
+                f"{self.label} returned {type(model).__name__}. It must return a torch.nn.Module."
+            )
+        # A user's builder may hand out one and the same object each time, which a job would then change.
+        return model if self.in_zoo or self.file is None else copy.deepcopy(model)
+
+    def identify(self, model: nn.Module) -> dict[str, Any]:
+        """Everything that decides what `model`, which this source built with a fixed seed, computes."""
+        if not self.in_zoo and self.file is None:
+            return {"live": uuid.uuid4().hex}  # its code cannot be known, so nothing of it is ever reused
+        modules = {self._module, *(type(layer).__module__ for layer in model.modules())}
+        bound = inspect.signature(self.builder).bind(**self.arguments)
+        bound.apply_defaults()
+        if self.file is None:
+            return {"code": fingerprint(modules), "arguments": dict(bound.arguments)}
+        # A user's builder may also read files or use libraries, which shows in the layers or the weights.
+        built = hashlib.sha256(re.sub(r"0x[0-9a-fA-F]+", "", repr(model)).encode())
+        for tensor in model.state_dict().values():
+            if isinstance(tensor, torch.Tensor) and not tensor.is_quantized:
+                built.update(tensor.cpu().to_dense().contiguous().flatten().view(torch.uint8).numpy().data)
+        with self._imports():
+            code = fingerprint({self.file.module.__name__, *modules}, self.file.root)
+        name = self.label.rpartition(":")[2]
+        return {"code": code, "builder": name, "arguments": dict(self.arguments), "built": built.hexdigest()}
+
+
+def is_detector(model: nn.Module) -> bool:
+    return callable(getattr(model, "decode", None)) and callable(getattr(model, "loss", None))
+
+
+def resolve(model: str | Callable[..., Any], arguments: Mapping[str, Any], folder: Path = Path()) -> Source:
+    """Find the builder and check the arguments against it. A file's path is relative to `folder`."""
+    if isinstance(model, nn.Module):
+        source = Source(type(model).__name__, lambda: copy.deepcopy(model), arguments)
+    elif not isinstance(model, str):
+        source = Source(getattr(model, "__name__", "model"), model, arguments)
+    elif model in MODELS:
+        source = Source(model, MODELS[model].build, arguments)
+    elif match := re.fullmatch(r"(.+\.py)(?::(.*))?", model):
+        file = UserFile(folder / Path(match[1]).expanduser())
+        source = Source(model, _builder(file, match[1], match[2]), arguments, file)
+    else:
+        raise InputError(
+            f"There is no model {model!r}. {suggest(model, MODELS)} `archbench models` lists the zoo; "
+            "your own model is path/to/file.py:callable."
+        )
+    _check_arguments(source)
+    return source
+
+
+def _builder(file: UserFile, path: str, name: str | None) -> Callable[..., Any]:
+    builder = getattr(file.module, name or "", None)
+    if isinstance(builder, nn.Module):
+        return lambda: builder
+    if not callable(builder):
+        own = [n for n, v in vars(file.module).items() if getattr(v, "__module__", 0) == file.module.__name__]
+        cause = (
+            f"{path} has no callable {name!r}" if name else f"Name the model's builder, as in {path}:build"
+        )
+        raise InputError(f"{cause}. {suggest(name or '', own)}")
+    return partial(builder)
+
+
+def _check_arguments(source: Source) -> None:
+    parameters = inspect.signature(source.builder).parameters.values()
+    named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    if not any(p.kind == p.VAR_KEYWORD for p in parameters):
+        for name in source.arguments:
+            if name not in named:
+                remedy = suggest(name, ["name", "size", "published", *named])
+                raise InputError(f"unknown key `{name}`: {source.label} has no such argument. {remedy}")
+    for name, parameter in named.items():
+        if parameter.default is parameter.empty and name not in {"num_classes", *source.arguments}:
+            raise InputError(
+                f"{source.label} needs the argument `{name}`. Add it to the row, or give it a default."
+            )
+
+
+def create_model(model: str, *, num_classes: int = DEFAULT_CLASSES, **arguments: Any) -> nn.Module:
+    """Build a zoo model or `path/to/file.py:callable`, with new random weights."""
+    return resolve(model, arguments).with_classes(num_classes).build()
+
+
+def list_models(pattern: str = "*") -> dict[str, str]:
+    """The registered names that match a shell pattern or contain a word, each with its summary."""
+    pattern = pattern.lower() if re.search(r"[*?\[]", pattern) else f"*{pattern.lower()}*"
+    return {
+        name: entry.summary for name, entry in MODELS.items() if fnmatch.fnmatchcase(name.lower(), pattern)
+    }

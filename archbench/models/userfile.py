@@ -1,0 +1,65 @@
+"""Importing a user's model file, apart from every other."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from archbench.errors import InputError, describe
+from archbench.files import is_library
+
+
+class UserFile:
+    """The file, and the modules that it imports from its own folder.
+
+    They are in `sys.modules` only while `active`. So two models may each have a `blocks.py`, and a second
+    run in one process reads a file that was edited in between.
+    """
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise InputError(f"There is no file {path}. In a suite, a model's path is relative to the suite.")
+        path = path.resolve()
+        self.root = next((p for p in path.parents if not (p / "__init__.py").is_file()), path.parent)
+        self._modules: dict[str, ModuleType] = {}
+        importlib.invalidate_caches()
+        try:
+            with self.active():
+                self.module = self._import(path)
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{path} cannot be imported: {describe(error)}. Mend the file.") from error
+
+    def _import(self, path: Path) -> ModuleType:
+        if self.root != path.parent:
+            return importlib.import_module(".".join(path.relative_to(self.root).with_suffix("").parts))
+        name = f"archbench_user_{path.stem}" if path.stem in sys.modules else path.stem
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        before, bytecode = set(sys.modules), sys.dont_write_bytecode
+        sys.modules.update(self._modules)
+        sys.path.insert(0, str(self.root))
+        sys.dont_write_bytecode = True  # a .pyc hides an edit of the same length within the same second
+        try:
+            yield
+        finally:
+            added = {name: sys.modules[name] for name in sys.modules.keys() - before}
+            own = [name for name, module in added.items() if self._owns(name, module)]
+            self._modules.update({name: sys.modules.pop(name) for name in own})
+            sys.path.remove(str(self.root))
+            sys.dont_write_bytecode = bytecode
+
+    def _owns(self, name: str, module: ModuleType) -> bool:
+        attributes = getattr(module, "__dict__", {})
+        places = [attributes["__file__"]] if attributes.get("__file__") else attributes.get("__path__", [])
+        return name.partition(".")[0] not in ("archbench", "archbench_zoo") and any(
+            Path(place).is_relative_to(self.root) and not is_library(Path(place)) for place in places
+        )

@@ -1,0 +1,1 @@
+"""Tables, charts and documents, from `Results` alone. Nothing here imports torch."""

@@ -1,0 +1,41 @@
+import re
+from collections.abc import Sequence
+
+from archbench.report.blocks import Block, Cell, Command, Figure, Table
+
+
+def render(blocks: Sequence[Block]) -> str:
+    """The first block's title is the document's."""
+    parts = []
+    for block in blocks:
+        match block:
+            case Table():
+                parts += [f"{'##' if parts else '#'} {_escape(block.title)}", _table(block)]
+                parts += [_escape(note) for note in block.notes]
+            case Figure():
+                parts += [f"![{_escape(block.caption)}]({block.name}.png)"]
+            case Command():
+                parts += [
+                    _escape(block.purpose),
+                    "\n".join(f"    {line}" for line in block.text.splitlines()),
+                ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _table(table: Table) -> str:
+    lines = [
+        [_escape(column.header) for column in table.columns],
+        ["--:" if column.numeric else ":--" for column in table.columns],
+        *([_cell(cell) for cell in row] for row in table.rows),
+    ]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(cell: Cell) -> str:
+    return f"**{_escape(cell.text)}**" if cell.best else _escape(cell.text)
+
+
+def _escape(text: str) -> str:
+    """An underscore within a word, and a bracket that opens no link, need no backslash."""
+    special = r"[\\`*<>|#$&~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])|^[-+]|(?<=^\d)[.)](?= )"
+    return re.sub(special, r"\\\g<0>", " ".join(text.splitlines()))

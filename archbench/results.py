@@ -1,0 +1,89 @@
+"""The contents of results.json: all that a report may know."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from archbench.suite.schema import Paper, Published
+
+
+class Timing(BaseModel):
+    """Milliseconds. `low` and `high` bound the 95% interval of the median."""
+
+    median: float
+    low: float
+    high: float
+    p95: float
+
+
+class Cost(BaseModel):
+    params: int | None = None
+    macs: int | None = None
+    flops: int | None = None
+    counters: dict[str, int | None] = {"thop": None, "ptflops": None}
+    counter_errors: dict[str, str] = {}
+    uncounted: list[str] = []  # operators that may multiply and have no formula
+
+
+class Speed(BaseModel):
+    latency_ms: Timing | None = None
+    pipeline_ms: Timing | None = None
+    fps: float | None = None
+    timed_weights: Literal["trained", "untrained"] | None = None
+    samples_ms: dict[str, list[float]] = {}
+
+
+class Training(BaseModel):
+    weights: str
+    best_epoch: int
+    seconds: float
+    history: list[dict[str, Any]]
+    device: str
+    versions: dict[str, str]
+
+
+class Quality(BaseModel):
+    map50: float | None = None
+    map50_95: float | None = None
+    classes: dict[str, dict[str, float | None]] = {}
+
+
+class Identity(BaseModel):
+    name: str
+    model: str
+    arguments: dict[str, Any]
+    size: int
+
+
+class RowResult(Quality, Speed, Cost, Identity):
+    training: Training | None = None
+    published: Published | None = None
+    not_measured: dict[str, str] = {}  # why, for each of cost, latency and accuracy that has no figure
+    errors: dict[str, str] = {}  # those of them that were tried and failed
+
+
+class DataSummary(BaseModel):
+    name: str
+    format: str
+    classes: list[str]
+    split_method: str
+    pictures: dict[str, int]  # by split
+    boxes: dict[str, dict[str, int]]  # by split and class
+    problems: list[str]
+
+
+class Results(BaseModel):
+    format: Literal[1] = 1
+    title: str
+    created: str
+    command: str | None  # repeats the run
+    accuracy_command: str | None  # measures the mAP that was not measured for lack of a dataset
+    conditions: dict[str, Any]
+    data: DataSummary | None
+    paper: Paper | None
+    notes: list[str]
+    rows: list[RowResult]
+
+    @property
+    def failed(self) -> bool:
+        return any(row.errors for row in self.rows)

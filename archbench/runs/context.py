@@ -1,0 +1,103 @@
+"""What the jobs of one run share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib import metadata
+from platform import python_version
+from typing import Any, cast
+
+import cv2
+import numpy as np
+from torch import nn
+
+from archbench import __version__
+from archbench.accuracy import Scores, score
+from archbench.boxes import Detections, Picture
+from archbench.data.dataset import Dataset, Sample, digest
+from archbench.data.street import draw_scene
+from archbench.progress import Advance, unwatched
+from archbench.runs.rows import Subject
+from archbench.runs.store import Store
+from archbench.runtimes.eager import Prepared
+from archbench.runtimes.machine import Machine
+from archbench.runtimes.suppression import Suppression
+from archbench.suite.schema import Suite
+
+SCORING_BATCH = 8
+LIBRARIES = ("torch", "torchvision", "timm", "thop", "ultralytics-thop", "ptflops", "hotcoco")
+
+
+@cache
+def versions() -> dict[str, str]:
+    """Ultralytics installs a fork over `thop`, and then both names are listed."""
+    found = {name: release.version for name in LIBRARIES for release in metadata.distributions(name=name)}
+    return {"archbench": __version__, "python": python_version(), **found, "opencv": cv2.__version__}
+
+
+@dataclass
+class Context:
+    suite: Suite
+    machine: Machine
+    store: Store
+    dataset: Dataset | None
+    _pass_seconds: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def conditions(self) -> dict[str, Any]:
+        return {**self.suite.conditions.model_dump(), **self.machine.describe(), "versions": versions()}
+
+    @cached_property
+    def recipe(self) -> dict[str, Any]:
+        train = self.suite.train
+        values = train.model_dump(
+            mode="json", exclude=None if train.schedule == "exponential" else {"lr_decay"}
+        )
+        return {**values, "precision": self.machine.training_precision(train.precision)}
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        return {name: digest(self.split(name)) for name in ("train", "val", "test")}
+
+    @cached_property
+    def picture(self) -> Picture:
+        """What latency is measured on: the test picture with the median number of objects, or a drawn one."""
+        if self.dataset is None:
+            return cast(Picture, cv2.resize(draw_scene(np.random.default_rng(0))[0], (640, 480)))
+        samples = sorted(self.split("test"), key=lambda sample: len(sample.truth.labels))
+        return samples[len(samples) // 2].picture()
+
+    def split(self, name: str) -> Sequence[Sample]:
+        assert self.dataset is not None
+        return self.dataset.splits[name]
+
+    def load(self, subject: Subject, weights: str | None) -> nn.Module:
+        model = subject.build()
+        if weights:
+            model.load_state_dict(self.store.load_weights(weights))
+        return model
+
+    def evaluate(self, model: nn.Module, size: int, split: str, advance: Advance = unwatched) -> Scores:
+        assert self.dataset is not None
+        samples, rules = self.split(split), self.suite.accuracy
+        suppression = Suppression(rules.score_threshold, rules.nms_iou, rules.max_detections)
+        prepared = Prepared(model, size, self.machine, suppression)
+        found: list[Detections] = []
+        for first in range(0, len(samples), SCORING_BATCH):
+            found += prepared.detect([sample.picture() for sample in samples[first : first + SCORING_BATCH]])
+            advance(len(found) / len(samples), "")
+        classes = self.dataset.classes
+        if any((detections.labels >= len(classes)).any() for detections in found):
+            raise ValueError(
+                f"`decode` scores more than the dataset's {len(classes)} classes; take `num_classes`"
+            )
+        return score(
+            [sample.truth for sample in samples], found, classes, rules.protocol, rules.max_detections
+        )
+
+    def pass_seconds(self, subject: Subject) -> float:
+        """A rough time for one forward pass, for estimates only."""
+        if subject.name not in self._pass_seconds:
+            prepared = Prepared(subject.build(), subject.size, self.machine, None)
+            self._pass_seconds[subject.name] = min(prepared.time(self.picture)["forward"] for _ in range(2))
+        return self._pass_seconds[subject.name]

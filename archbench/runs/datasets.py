@@ -1,0 +1,44 @@
+"""Which dataset a run uses: the suite's, the one on the command line, `demo` or a download."""
+
+from pathlib import Path
+
+from archbench.data import demo
+from archbench.data.dataset import Dataset
+from archbench.data.download import download_kitti, has_kitti
+from archbench.data.folder import open_dataset
+from archbench.errors import InputError
+from archbench.progress import Progress
+from archbench.runs.request import Request
+from archbench.suite.load import Origin
+from archbench.suite.schema import Data
+
+
+def obtain(
+    request: Request, settings: Data, origin: Origin, progress: Progress, *, dry: bool
+) -> tuple[Dataset | None, bool]:
+    """The dataset, if there is one, and whether it is the one that the suite was written for."""
+    given = settings.path if request.data is None else request.data
+    if request.download and (settings.dataset != "kitti" or given == "demo"):
+        raise InputError("--download fetches KITTI, for a suite with `data: {dataset: kitti}`. Leave it out.")
+    if given == "":
+        raise InputError("--data is empty. Give a KITTI or Pascal VOC folder, or `demo`.")
+    if given == "demo":
+        root = request.store / "data" / f"generated-{demo.VERSION}" / "demo"
+        if not root.is_dir():
+            with progress.task("Drawing the demo pictures") as advance:
+                demo.write_demo(root, advance=advance)
+    elif given is not None:
+        root = (origin.folder("data", "path") if request.data is None else Path()) / Path(given).expanduser()
+    elif request.download:
+        root = request.store / "data" / "kitti"
+    else:
+        return None, True
+
+    if request.download and not has_kitti(root):
+        if dry:
+            progress.say(f"The run would first fetch KITTI (12 GB) into {root}. Training is not estimated.")
+            return None, True
+        progress.say(f"Fetching KITTI (12 GB; CC BY-NC-SA 3.0, for non-commercial use) into {root}.")
+        download_kitti(root)
+    with progress.task("Checking the dataset") as advance:
+        return open_dataset(root, settings, request.store / "pictures", advance)

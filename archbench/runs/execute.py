@@ -1,0 +1,55 @@
+"""Running a plan's jobs on this machine, one after another."""
+
+from contextlib import suppress
+
+from archbench.errors import describe
+from archbench.progress import Progress, duration
+from archbench.runs.plan import Plan
+
+LONG_RUN_SECONDS = 3600
+
+
+def estimate(plan: Plan, progress: Progress) -> float:
+    """Time a few passes of each model to give every unfinished job its seconds, and return their sum."""
+    pending = [job for job in plan.jobs if job.record is None]
+    if pending:
+        with plan.context.machine.settings(), progress.task("Estimating the time") as advance:
+            for done, job in enumerate(pending):
+                advance(done / len(pending), job.label)
+                with suppress(Exception):  # the job itself reports a model that fails
+                    job.seconds = job.estimate()
+    return sum(job.seconds for job in pending)
+
+
+def outlook(plan: Plan, seconds: float) -> str:
+    pending, machine = sum(job.record is None for job in plan.jobs), plan.context.machine
+    if not pending:
+        return "Every job is in the store already."
+    place = plan.context.conditions["device_name"] + (
+        "" if machine.on_gpu else f" (threads: {machine.threads})"
+    )
+    text = f"Jobs to run: {pending} of {len(plan.jobs)}, in about {duration(seconds)} on {place}."
+    if seconds >= LONG_RUN_SECONDS:
+        text += (
+            "\nThis run will take hours. Ctrl-C keeps every finished job, and the same command goes on from "
+            "the last checkpoint. For a shorter run, use --set train.epochs=N or --set conditions.size=N."
+        )
+    return text
+
+
+def execute(plan: Plan, progress: Progress) -> None:
+    """A job that fails keeps its error, and the others go on."""
+    seconds = estimate(plan, progress)
+    progress.say(outlook(plan, seconds))
+    progress.expect(seconds)
+    for job in [job for job in plan.jobs if job.record is None]:
+        if job.kind == "score" and job.needs[0].error:
+            job.error = f"training failed: {job.needs[0].error}"
+            continue
+        try:
+            with plan.context.machine.settings(), progress.task(job.label, job.seconds) as advance:
+                if not job.look_up():  # an earlier job may have been the same one
+                    job.run(advance)
+        except Exception as error:
+            job.error = describe(error)
+            progress.say(f"Failed: {job.label}: {job.error}")

@@ -1,0 +1,73 @@
+"""What the user asked for, checked, and as a command that asks for it again."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from archbench.errors import InputError, suggest
+from archbench.suite.load import SuiteSource
+
+STEPS = ("cost", "latency", "accuracy")
+FRESH = (*STEPS, "train", "score")
+DEFAULT_STORE = Path(".archbench")
+
+
+@dataclass(frozen=True)
+class Request:
+    suite: SuiteSource
+    data: str | None = None
+    device: str | None = None
+    only: Sequence[str] = STEPS
+    overrides: Sequence[str] = ()
+    out: Path | None = None
+    store: Path = DEFAULT_STORE
+    fresh: Sequence[str] = ()
+    download: bool = False
+    classes: int | None = None  # where there is no dataset to count them
+
+    def command(self) -> str | None:
+        if isinstance(self.suite, Mapping):
+            return None
+        options = [
+            ("--data", self.data),
+            ("--device", self.device),
+            ("--only", None if set(self.only) == set(STEPS) else ",".join(self.only)),
+            *(("--set", override) for override in self.overrides),
+            ("--out", self.out),
+            ("--store", None if self.store == DEFAULT_STORE else self.store),
+        ]
+        words = ["archbench", "run", str(self.suite), *(["--download"] if self.download else [])]
+        words += [word for option, value in options if value is not None for word in (option, str(value))]
+        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+    def command_with_data(self, can_download: bool) -> str | None:
+        if can_download:
+            return replace(self, only=STEPS, download=True).command()
+        return replace(self, only=STEPS, data="PATH").command()
+
+
+def steps(option: str, given: str | Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    """The steps named in a list or with commas."""
+    text = given if isinstance(given, str) else ",".join(given)
+    names = tuple(dict.fromkeys(name.strip() for name in text.split(",") if name.strip()))
+    for name in names:
+        if name not in known:
+            raise InputError(f"{option}: there is no step {name!r}. {suggest(name, known)}")
+    if given != () and given != [] and not names:
+        raise InputError(f"{option} names no step. Choose from: {', '.join(known)}.")
+    return names
+
+
+def check_writable(option: str, folder: Path) -> None:
+    """Find out now, not after the work, that `folder` cannot take files. Leaves nothing behind."""
+    try:
+        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Give {option} another folder."
+        ) from None

@@ -1,0 +1,78 @@
+"""YAML 1.2 as plain values that remember their lines."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
+
+from archbench.errors import InputError
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 32
+MAX_VALUES = 100_000  # with aliases expanded
+
+Key = tuple[str | int, ...]
+
+
+def parse(text: str | bytes, origin: str) -> tuple[Any, dict[Key, int]]:
+    """The document's value, and the line of each key in it."""
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{origin} is larger than {MAX_BYTES:,} bytes, the limit for a suite.")
+    try:
+        _check_size(text, origin)
+        document = YAML().load(text)
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        problem = str(error.problem or error.context)
+        if "duplicate key" in problem:
+            problem = problem.split(" with value")[0] + "; keep one"
+        elif "'\\t'" in problem:
+            problem = "a tab; indent with spaces"
+        elif error.context_mark and error.context_mark.line != mark.line:
+            problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+        raise InputError(f"{origin}, line {mark.line + 1}: not valid YAML: {problem}.") from None
+    except (YAMLError, ValueError) as error:
+        problem = str(error).splitlines()[0]
+        raise InputError(f"{origin}: not valid YAML: {problem}. A suite is text, saved as UTF-8.") from None
+    lines: dict[Key, int] = {}
+    return _plain(document, (), lines), lines
+
+
+def _check_size(text: str | bytes, origin: str) -> None:
+    """Count values from the parser's events, before aliases that multiply have been expanded."""
+    anchored: dict[str, float] = {}
+    open_collections: list[tuple[str, float]] = []
+    values = 0.0
+    for event in YAML().parse(text):
+        if isinstance(event, CollectionStartEvent):
+            open_collections.append((event.anchor, values))
+            anchored[event.anchor] = float("inf")  # an alias inside its own anchor never ends
+            values += 1
+        elif isinstance(event, CollectionEndEvent):
+            anchor, before = open_collections.pop()
+            anchored[anchor] = values - before
+        elif isinstance(event, AliasEvent):
+            values += anchored.get(event.anchor, 1)
+        elif isinstance(event, ScalarEvent):
+            values += 1
+        if values > MAX_VALUES or len(open_collections) > MAX_DEPTH:
+            raise InputError(
+                f"{origin}, line {event.start_mark.line + 1}: a suite may hold {MAX_VALUES:,} values, "
+                f"aliases included, nested {MAX_DEPTH} deep. Simplify it."
+            )
+
+
+def _plain(node: Any, key: Key, lines: dict[Key, int]) -> Any:
+    if isinstance(node, CommentedMap | CommentedSeq):
+        for name, place in (node.lc.data or {}).items():
+            lines[(*key, str(name) if isinstance(node, Mapping) else name)] = place[0] + 1
+    if isinstance(node, Mapping):
+        return {str(name): _plain(value, (*key, str(name)), lines) for name, value in node.items()}
+    if isinstance(node, list):
+        return [_plain(value, (*key, index), lines) for index, value in enumerate(node)]
+    if node is None:
+        return None
+    return next((kind(node) for kind in (bool, int, float) if isinstance(node, kind)), str(node))

@@ -1,0 +1,62 @@
+"""An unfinished training in one safetensors file."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from archbench.files import replacing
+
+FORMAT = "1"
+
+
+@dataclass
+class State:
+    history: list[dict[str, Any]] = field(default_factory=list)  # an entry for each finished epoch
+    best_epoch: int = 0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+
+def snapshot(model: nn.Module) -> dict[str, Tensor]:
+    return {name: _copy(tensor) for name, tensor in model.state_dict().items()}
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+
+
+def save(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, state: State) -> None:
+    tensors = {f"model/{name}": tensor for name, tensor in snapshot(model).items()}
+    tensors |= {f"best/{name}": tensor for name, tensor in state.best_weights.items()}
+    for name, parameter in model.named_parameters():
+        for slot, tensor in optimizer.state.get(parameter, {}).items():
+            tensors[f"{slot}/{name}"] = _copy(tensor)
+    notes = {"format": FORMAT, "history": json.dumps(state.history), "best_epoch": str(state.best_epoch)}
+    with replacing(path) as temporary:
+        save_file(tensors, temporary, notes)
+
+
+def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> State:
+    parts: dict[str, dict[str, Tensor]] = {"best": {}}
+    with safe_open(path, "pt") as file:
+        notes = file.metadata()
+        for key in file.keys():  # noqa: SIM118  (not a dict)
+            part, name = key.split("/", 1)
+            parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
+    model.load_state_dict(parts.pop("model"))
+    state = State(json.loads(notes["history"]), int(notes["best_epoch"]), parts.pop("best"))
+    parameters = dict(model.named_parameters())
+    for slot, tensors in parts.items():
+        for name, tensor in tensors.items():
+            parameter = parameters[name]
+            # A fused optimiser needs its moments in the memory format of their parameter.
+            like = (
+                tensor.to(parameter.device) if slot == "step" else torch.empty_like(parameter).copy_(tensor)
+            )
+            optimizer.state[parameter][slot] = like
+    return state

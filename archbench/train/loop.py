@@ -1,0 +1,102 @@
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from archbench.data.dataset import Sample
+from archbench.progress import Advance, unwatched
+from archbench.runtimes.eager import place, to_input
+from archbench.runtimes.machine import Machine
+from archbench.suite.schema import Train
+from archbench.train import checkpoint
+from archbench.train.batches import Batches
+from archbench.train.checkpoint import State
+from archbench.train.schedule import learning_rate
+from archbench_zoo import Targets
+
+CHECKPOINT_SECONDS = 60.0  # the least time between two checkpoints, each of which is four times the weights
+STEPS_BETWEEN_LOOKS = 10  # reading the loss makes the processor wait for a GPU
+PROBE_PIXELS = 8 * 160 * 160  # the most that a step which is only timed may hold on the CPU
+
+Validate = Callable[[nn.Module], dict[str, float]]
+
+
+class Trainer:
+    def __init__(
+        self, model: nn.Module, samples: Sequence[Sample], size: int, recipe: Train, machine: Machine
+    ) -> None:
+        self.model: Any = place(model, machine.device, torch.channels_last)
+        self.recipe, self.machine = recipe, machine
+        self.batches = Batches(samples, size, recipe, ahead=machine.on_gpu)
+        self.bf16 = machine.training_precision(recipe.precision) == "bf16"
+        kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[recipe.optimizer]
+        self.optimizer = kind(model.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True)
+
+    def fit(self, validate: Validate, saved: Path, advance: Advance = unwatched) -> State:
+        """Train, going on from `saved` if it exists. The best epoch has the highest sum of `validate`."""
+        state = checkpoint.restore(saved, self.model, self.optimizer) if saved.exists() else State()
+        last_saved, standing = time.monotonic(), ""
+        for epoch in range(len(state.history) + 1, self.recipe.epochs + 1):
+            start = time.monotonic()
+            entry: dict[str, Any] = {"epoch": epoch, "loss": self._epoch(epoch, standing, advance)}
+            if epoch % self.recipe.validate_every == 0 or epoch == self.recipe.epochs:
+                entry["val"] = validate(self.model)
+                best = sum(state.history[state.best_epoch - 1]["val"].values()) if state.best_epoch else -1
+                if sum(entry["val"].values()) >= best:
+                    state.best_epoch, state.best_weights = epoch, checkpoint.snapshot(self.model)
+                standing = f", val mAP@0.5 {entry['val']['map50']:.3f}"
+            state.history.append({**entry, "seconds": time.monotonic() - start})
+            if epoch < self.recipe.epochs and time.monotonic() - last_saved >= CHECKPOINT_SECONDS:
+                checkpoint.save(saved, self.model, self.optimizer, state)
+                last_saved = time.monotonic()
+        return state
+
+    def probe(self) -> float:
+        """Estimate the seconds of one epoch from a few steps, which change the model."""
+        whole = self.batches
+        small = (
+            whole.batch if self.machine.on_gpu else min(whole.batch, max(2, PROBE_PIXELS // whole.size**2))
+        )
+        trial = Batches(
+            whole.samples, whole.size, self.recipe.model_copy(update={"batch": small}), ahead=whole.ahead
+        )
+        seconds = []
+        for attempt in range(3):
+            start = self.machine.now()
+            self._backward(*next(trial.epoch(attempt)))
+            middle = self.machine.now()
+            self.optimizer.step()
+            seconds.append((middle - start) * whole.batch / small + self.machine.now() - middle)
+        return min(seconds) * whole.per_epoch
+
+    def _epoch(self, epoch: int, standing: str, advance: Advance) -> float:
+        per_epoch, epochs = self.batches.per_epoch, self.recipe.epochs
+        # Validation leaves the model in evaluation mode, and in the memory format of the conditions.
+        place(self.model, self.machine.device, torch.channels_last).train()
+        torch.manual_seed(self.recipe.seed * 100_003 + epoch)  # for dropout
+        total, mean = torch.zeros((), device=self.machine.device), 0.0
+        for done, (canvases, targets) in enumerate(self.batches.epoch(epoch), 1):
+            step = (epoch - 1) * per_epoch + done - 1
+            self.optimizer.param_groups[0]["lr"] = learning_rate(self.recipe, step, per_epoch)
+            total += self._backward(canvases, targets)
+            self.optimizer.step()
+            if (done - 1) % STEPS_BETWEEN_LOOKS == 0 or done == per_epoch:
+                mean = total.item() / done
+                if not math.isfinite(mean):
+                    raise FloatingPointError(f"the loss became {mean} in epoch {epoch}; try a lower train.lr")
+            advance((step + 1) / (epochs * per_epoch), f"epoch {epoch}/{epochs}, loss {mean:.2f}{standing}")
+        self.optimizer.zero_grad()
+        return mean
+
+    def _backward(self, canvases: Tensor, targets: Targets) -> Tensor:
+        device = self.machine.device
+        self.optimizer.zero_grad()
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
+            outputs = self.model(to_input(canvases, device, torch.channels_last))
+        loss = self.model.loss(outputs, Targets(*(part.to(device) for part in targets)))
+        loss.backward()
+        return loss.detach()

@@ -1,0 +1,12 @@
+# Three narrow detectors, trained from nothing on generated street scenes. Copy it to start your own.
+title: Three small detectors on the demo dataset
+
+conditions: {size: 128}
+data: {path: demo}
+train: {epochs: 5, batch: 16}
+latency: {seconds: 2}
+
+models:
+  - {name: YOLOv3 ×0.25, model: yolov3, width: 0.25}
+  - {name: YOLO-ELWNet ×0.25, model: yolo-elwnet, width: 0.25}
+  - {name: MobileNetV3 ×0.25, model: yolov3-mobilenetv3, width: 0.25}
