@@ -30,6 +30,7 @@ class Speed(BaseModel):
     pipeline_ms: Timing | None = None
     fps: float | None = None
     timed_weights: Literal["trained", "untrained"] | None = None
+    timed_at: str | None = None
     samples_ms: dict[str, list[float]] = {}
 
 

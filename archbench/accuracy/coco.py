@@ -1,9 +1,11 @@
 """COCO's protocol, computed by hotcoco."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from hotcoco import COCO, COCOeval
+from numpy.typing import NDArray
 
 from archbench.boxes import Detections, Floats, Truth
 
@@ -42,7 +44,7 @@ def average_precisions(
     return np.where(precisions < 0, np.nan, precisions)
 
 
-def _rows(picture: int, boxes: Floats, *columns: object) -> Floats:
+def _rows(picture: int, boxes: Floats, *columns: NDArray[Any] | int) -> Floats:
     """The picture's number, x, y, width, height, and `columns`."""
     rows = np.empty((len(boxes), 5 + len(columns)))
     rows[:, 0], rows[:, 1:3], rows[:, 3:5] = picture, boxes[:, :2], boxes[:, 2:] - boxes[:, :2]

@@ -99,6 +99,9 @@ def working() -> Iterator[Progress]:
     except InputError as error:
         progress.say(f"Error: {error}")
         raise typer.Exit(BAD_INPUT) from None
+    except OSError as error:  # such as a full disk
+        progress.say(f"Error: {error}")
+        raise typer.Exit(FAILED) from None
     except KeyboardInterrupt:
         progress.say("Interrupted. Finished jobs of a run are kept, and the same command goes on from there.")
         raise typer.Exit(INTERRUPTED) from None

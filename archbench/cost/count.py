@@ -15,7 +15,9 @@ def count(build: Callable[[], nn.Module], size: int) -> Cost:
     model = build().cpu().eval()
     params = sum(parameter.numel() for parameter in model.parameters())
     # The counter follows modules through autograd, and trips over a view of a parameter without it.
-    macs, uncounted = count_macs(model.requires_grad_(False), picture)
+    for parameter in model.parameters():
+        parameter.requires_grad_(False)
+    macs, uncounted = count_macs(model, picture)
     counters: dict[str, int | None] = {}
     errors = {}
     for name, counter in COUNTERS.items():

@@ -28,13 +28,15 @@ def divide(
         steps.append("its val list serves as test")
 
     held_out: set[str] = set()
-    for name in (name for name in ("test", "val", "train") if name in own):
+    for name in sorted(own, key=_order, reverse=True):
         for sample in own[name]:
             if sample.digest in held_out:
                 problems.add(f"Pictures of {name} that are also held out, left out of {name}", sample.name)
         own[name] = [sample for sample in own[name] if sample.digest not in held_out]
         held_out.update(sample.digest for sample in own[name])
 
+    if "val" in own and not own["val"]:  # it only repeated the test list
+        del own["val"]
     if missing := [name for name in ("test", "val") if name not in own]:
         whole = len(own["train"]) / (split.train + sum(getattr(split, name) for name in missing))
         for name in missing:

@@ -5,6 +5,7 @@ from typing import cast
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from archbench.boxes import Picture
 from archbench.data.layout import Object
@@ -15,7 +16,7 @@ Colour = Sequence[float]
 
 
 class _Brush:
-    """Draws in a rectangle of the picture, in coordinates from 0 to 1, and notes the pixels that it covers."""
+    """Draws in a rectangle of the picture, in coordinates from 0 to 1, and notes what it covers."""
 
     def __init__(
         self, picture: Picture, left: float, top: float, width: float, height: float, flip: bool
@@ -177,7 +178,9 @@ def draw_scene(random: np.random.Generator) -> tuple[Picture, list[Object]]:
     """A picture, and the box of each car and pedestrian in it, hidden parts included."""
     horizon = random.uniform(0.25, 0.42)
     picture = _backdrop(random, horizon)
-    objects, in_view, needed = [], [], []
+    objects: list[Object] = []
+    in_view: list[NDArray[np.bool_]] = []
+    needed: list[float] = []
     for nearness in np.sort(random.random(random.integers(6, 13))):
         name, paint, tallness, shape, _ = THINGS[random.choice(len(THINGS), p=[thing[4] for thing in THINGS])]
         height = SIDE * tallness * (0.15 + 0.27 * nearness) * random.uniform(0.85, 1.15)

@@ -7,7 +7,7 @@ from archbench.results import Timing
 
 
 def summarise(milliseconds: Sequence[float]) -> Timing:
-    """The median with its 95% interval from order statistics, which assumes nothing about the distribution."""
+    """The median's 95% interval is from order statistics, and assumes no particular distribution."""
     ordered = np.sort(milliseconds)
     count = len(ordered)
     # The median lies below the k-th sample only if fewer than k of `count` fair coins come up heads.

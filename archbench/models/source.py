@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,19 @@ class Source:
         return Source(self.label, self.builder, {"num_classes": classes, **self.arguments}, self.file)
 
     def build(self) -> nn.Module:
+        """A model that the caller may change freely."""
+        return _copy(self._call()) if self._shares else self._call()
+
+    @cached_property
+    def _shares(self) -> bool:
+        """Whether the builder hands out the same layers each time. Copying the others would be wrong: a
+        closure in the copy would still call the layers of the original."""
+        if self.in_zoo:
+            return False
+        with torch.random.fork_rng(devices=[]):
+            return not set(self._call().modules()).isdisjoint(self._call().modules())
+
+    def _call(self) -> nn.Module:
         try:
             with self._imports():
                 model = self.builder(**copy.deepcopy(self.arguments))
@@ -62,8 +75,7 @@ class Source:
             raise InputError(
                 f"{self.label} returned {type(model).__name__}. It must return a torch.nn.Module."
             )
-        # A user's builder may hand out one and the same object each time, which a job would then change.
-        return model if self.in_zoo or self.file is None else copy.deepcopy(model)
+        return model
 
     def identify(self, model: nn.Module) -> dict[str, Any]:
         """Everything that decides what `model`, which this source built with a fixed seed, computes."""
@@ -85,6 +97,13 @@ class Source:
         return {"code": code, "builder": name, "arguments": dict(self.arguments), "built": built.hexdigest()}
 
 
+def _copy(model: nn.Module) -> nn.Module:
+    """deepcopy refuses tensors that were computed from parameters, as weight_norm keeps."""
+    kept = [value for layer in model.modules() for value in vars(layer).values()]
+    computed = {id(t): t.detach().clone() for t in kept if isinstance(t, torch.Tensor) and not t.is_leaf}
+    return copy.deepcopy(model, computed)
+
+
 def is_detector(model: nn.Module) -> bool:
     return callable(getattr(model, "decode", None)) and callable(getattr(model, "loss", None))
 
@@ -92,7 +111,7 @@ def is_detector(model: nn.Module) -> bool:
 def resolve(model: str | Callable[..., Any], arguments: Mapping[str, Any], folder: Path = Path()) -> Source:
     """Find the builder and check the arguments against it. A file's path is relative to `folder`."""
     if isinstance(model, nn.Module):
-        source = Source(type(model).__name__, lambda: copy.deepcopy(model), arguments)
+        source = Source(type(model).__name__, lambda: model, arguments)
     elif not isinstance(model, str):
         source = Source(getattr(model, "__name__", "model"), model, arguments)
     elif model in MODELS:
@@ -119,7 +138,7 @@ def _builder(file: UserFile, path: str, name: str | None) -> Callable[..., Any]:
             f"{path} has no callable {name!r}" if name else f"Name the model's builder, as in {path}:build"
         )
         raise InputError(f"{cause}. {suggest(name or '', own)}")
-    return partial(builder)
+    return builder
 
 
 def _check_arguments(source: Source) -> None:

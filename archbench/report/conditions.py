@@ -31,6 +31,8 @@ def conditions_table(results: Results) -> Table:
         entries["Augmentation"] = _settings(c["train"]["augment"])
         entries["Scoring"] = _settings(c["accuracy"])
     entries["Versions"] = _settings(c["versions"])
+    if timed := next((row.timed_at for row in results.rows if row.timed_at), None):
+        entries["Latency measured"] = timed
     entries["Report written"] = results.created
     return Table("Conditions", [text_column("Condition", entries), text_column("Value", entries.values())])
 

@@ -6,7 +6,7 @@ from archbench.report.blocks import Block, Cell, Command, Figure, Table
 
 def render(blocks: Sequence[Block]) -> str:
     """The first block's title is the document's."""
-    parts = []
+    parts: list[str] = []
     for block in blocks:
         match block:
             case Table():

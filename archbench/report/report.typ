@@ -24,16 +24,11 @@
   let wide = columns.len() > 7
   set text(size: if wide { 8.5pt } else { 9.5pt })
   table(
-    // Words take the width that numbers leave.
-    columns: columns
-      .enumerate()
-      .map(((index, column)) => {
-        let stretches = if columns.any(other => other.numeric) { index == 0 } else { index == columns.len() - 1 }
-        if stretches { 1fr } else if wide { 5.6em } else { auto }
-      }),
+    columns: columns.map(column => if wide and column.numeric { 5.4em } else { auto }),
+    column-gutter: if columns.any(column => column.numeric) { 1fr } else { 0pt },
     align: (x, y) => (if columns.at(x).numeric { right } else { left }) + top,
     stroke: none,
-    inset: (x: if wide { 3pt } else { 7pt }, y: 3.5pt),
+    inset: (x: if wide { 3pt } else { 5pt }, y: 3.5pt),
     table.header(table.hline(stroke: 0.8pt), ..columns.map(header), table.hline(stroke: 0.4pt)),
     ..range(count).map(row => columns.map(column => cell(column.cells.at(row)))).flatten(),
     table.hline(stroke: 0.8pt),

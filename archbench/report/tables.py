@@ -41,7 +41,8 @@ def main_table(results: Results, *, accuracy: bool = True) -> Table:
         notes.append(
             f"mAP is by the {PROTOCOLS[conditions['accuracy']['protocol']]} protocol, on "
             f"{results.data.pictures['test']:,} test pictures of {results.data.name}, after "
-            f"one training a row (epochs: {conditions['train']['epochs']}). Another seed would give other figures."
+            f"one training a row (epochs: {conditions['train']['epochs']}). "
+            "Another seed would give other figures."
         )
     if any(row.pipeline_ms for row in rows):
         notes.append("FPS is 1000 over the median milliseconds from picture to boxes.")
@@ -75,7 +76,8 @@ def _gaps(rows: Sequence[RowResult], accuracy: bool) -> Iterator[str]:
 def _uncounted(rows: Sequence[RowResult]) -> Iterator[str]:
     for row in rows:
         if row.uncounted:
-            yield f"The MACs of {row.name} leave out operators that have no formula: {', '.join(row.uncounted)}."
+            operators = ", ".join(row.uncounted)
+            yield f"The MACs of {row.name} leave out operators that have no formula: {operators}."
 
 
 def cost_table(results: Results) -> Table | None:
@@ -88,7 +90,8 @@ def cost_table(results: Results) -> Table | None:
     ]
     notes = [
         "MACs are the multiply-accumulates of convolutions and matrix products for one picture. thop and "
-        "ptflops are as each reports: they add some normalisation, pooling or activations, and miss some layers.",
+        "ptflops are as each reports: they add some normalisation, pooling or activations, "
+        "and miss some layers.",
         *(
             f"{name} failed on {row.name}: {error}"
             for row in rows
@@ -102,13 +105,15 @@ def cost_table(results: Results) -> Table | None:
 def latency_table(results: Results) -> Table | None:
     if not (rows := [row for row in results.rows if row.latency_ms]):
         return None
-    columns = _timing_columns("Forward", [row.latency_ms for row in rows])
+    fastest = min(row.latency_ms.median for row in rows if row.latency_ms)
+    places = 1 if fastest >= 50 else decimals([fastest / 10 if fastest < 1 else fastest])
+    columns = _timing_columns("Forward", [row.latency_ms for row in rows], places)
     notes = [
         f"Medians with their 95% intervals, from {len(rows[0].samples_ms['forward'])} samples a row"
         + (", taken in turn." if rows[1:] else ".")
     ]
     if detectors := [row for row in rows if row.pipeline_ms]:
-        columns += _timing_columns("Picture to boxes", [row.pipeline_ms for row in rows])
+        columns += _timing_columns("Picture to boxes", [row.pipeline_ms for row in rows], places)
         settings = results.conditions["latency"]
         if detectors[0].timed_weights == "trained":
             notes.append(
@@ -123,11 +128,7 @@ def latency_table(results: Results) -> Table | None:
     return Table("Latency", [*_names(rows), *columns], notes)
 
 
-def _timing_columns(title: str, timings: Sequence[Timing | None]) -> list[Column]:
-    places = decimals([timing and timing.median for timing in timings])
-    if all(timing is None or timing.median >= 10 for timing in timings):
-        places = 1
-
+def _timing_columns(title: str, timings: Sequence[Timing | None], places: int) -> list[Column]:
     def cells(text: Callable[[Timing], str]) -> list[Cell]:
         return [Cell(text(timing)) if timing else Cell("no boxes", absent=True) for timing in timings]
 
@@ -153,7 +154,9 @@ def class_table(results: Results) -> Table | None:
 
     columns = [
         text_column("Model", (row.name for row, _, _ in pairs)),
-        count_column("Best epoch", (row.training and row.training.best_epoch for row, _, _ in pairs)),
+        count_column(
+            "Best epoch", (row.training.best_epoch if row.training else None for row, _, _ in pairs)
+        ),
         text_column("Class", (name for _, name, _ in pairs)),
         Column("AP@0.5", percentages("ap50"), unit="%"),
         Column("AP@0.5:0.95", percentages("ap50_95"), unit="%"),

@@ -46,9 +46,11 @@ def departures(plan: Plan) -> list[str]:
         withheld = ", and no published mAP is shown" if any(row.published for row in suite.models) else ""
         notes.append(f"{dataset.name} is not KITTI, so it keeps its own classes and splits{withheld}.")
     elif dataset and suite.data.dataset == "kitti":
-        if (count := sum(map(len, dataset.splits.values()))) != kitti.PICTURES:
+        count = sum(map(len, dataset.splits.values()))
+        if count != kitti.PICTURES:
             notes.append(
-                f"This run used {count:,} pictures where KITTI has {kitti.PICTURES:,}, so its mAP is not comparable with one on KITTI."
+                f"This run has {count:,} pictures where KITTI has {kitti.PICTURES:,}, "
+                "so its mAP cannot be compared with one on KITTI."
             )
     if suite.paper and plan.request.overrides:
         notes.append(f"Changed from the paper's suite: {'; '.join(plan.request.overrides)}.")

@@ -1,7 +1,7 @@
 """What the jobs of one run share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib import metadata
 from platform import python_version
@@ -22,9 +22,11 @@ from archbench.runs.store import Store
 from archbench.runtimes.eager import Prepared
 from archbench.runtimes.machine import Machine
 from archbench.runtimes.suppression import Suppression
-from archbench.suite.schema import Suite
+from archbench.suite.schema import Accuracy, Suite
+from archbench.train import TRAINING_FORMAT
 
 SCORING_BATCH = 8
+VALIDATION = Accuracy(protocol="coco", score_threshold=0.001, nms_iou=0.5, max_detections=100)
 LIBRARIES = ("torch", "torchvision", "timm", "thop", "ultralytics-thop", "ptflops", "hotcoco")
 
 
@@ -77,11 +79,27 @@ class Context:
             model.load_state_dict(self.store.load_weights(weights))
         return model
 
-    def evaluate(self, model: nn.Module, size: int, split: str, advance: Advance = unwatched) -> Scores:
+    def validate(self, model: nn.Module, size: int) -> dict[str, float]:
+        """Score a model in training. The rules are fixed, so that a suite's own can change without retraining."""
+        machine = replace(self.machine, memory_format=TRAINING_FORMAT)
+        scores = self._evaluate(model, size, self.split("val"), VALIDATION, machine, unwatched)
+        return {"map50": scores.map50, "map50_95": scores.map50_95}
+
+    def test(self, model: nn.Module, size: int, advance: Advance) -> Scores:
+        return self._evaluate(model, size, self.split("test"), self.suite.accuracy, self.machine, advance)
+
+    def _evaluate(
+        self,
+        model: nn.Module,
+        size: int,
+        samples: Sequence[Sample],
+        rules: Accuracy,
+        machine: Machine,
+        advance: Advance,
+    ) -> Scores:
         assert self.dataset is not None
-        samples, rules = self.split(split), self.suite.accuracy
         suppression = Suppression(rules.score_threshold, rules.nms_iou, rules.max_detections)
-        prepared = Prepared(model, size, self.machine, suppression)
+        prepared = Prepared(model, size, machine, suppression)
         found: list[Detections] = []
         for first in range(0, len(samples), SCORING_BATCH):
             found += prepared.detect([sample.picture() for sample in samples[first : first + SCORING_BATCH]])

@@ -30,7 +30,9 @@ def obtain(
     elif given is not None:
         root = (origin.folder("data", "path") if request.data is None else Path()) / Path(given).expanduser()
     elif request.download:
-        root = request.store / "data" / "kitti"
+        root = request.kitti_folder
+    elif set(request.only) == {"accuracy"}:
+        raise InputError("--only accuracy needs a dataset. Add --data PATH or --data demo.")
     else:
         return None, True
 

@@ -24,7 +24,7 @@ def estimate(plan: Plan, progress: Progress) -> float:
 def outlook(plan: Plan, seconds: float) -> str:
     pending, machine = sum(job.record is None for job in plan.jobs), plan.context.machine
     if not pending:
-        return "Every job is in the store already."
+        return "Every job is in the store already." if plan.jobs else "There are no jobs to run."
     place = plan.context.conditions["device_name"] + (
         "" if machine.on_gpu else f" (threads: {machine.threads})"
     )

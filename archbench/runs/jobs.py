@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
-
-from torch import nn
 
 from archbench import cost, latency
 from archbench.errors import describe
@@ -98,7 +98,6 @@ class TrainJob(Job):
             "model": self.subject.identity,
             "data": [context.digests["train"], context.digests["val"]],
             "recipe": context.recipe,
-            "best_epoch_by": context.suite.accuracy.model_dump(),
             "method": TRAINING_METHOD,
         }
 
@@ -121,16 +120,12 @@ class TrainJob(Job):
         )
 
     def work(self, advance: Advance) -> Record:
-        def validate(model: nn.Module) -> dict[str, float]:
-            scores = self.context.evaluate(model, self.subject.size, "val")
-            return {"map50": scores.map50, "map50_95": scores.map50_95}
-
         checkpoint = self.context.store.path("checkpoints", self.inputs(), ".safetensors")
         if self.fresh:
             checkpoint.unlink(missing_ok=True)
         trainer = self._trainer()
         with self.context.machine.settings():
-            state = trainer.fit(validate, checkpoint, advance)
+            state = trainer.fit(partial(self.context.validate, size=self.subject.size), checkpoint, advance)
         weights = self.context.store.save_weights(state.best_weights)
         checkpoint.unlink(missing_ok=True)
         return Training(
@@ -167,7 +162,7 @@ class ScoreJob(Job):
     def work(self, advance: Advance) -> Record:
         model = self.context.load(self.subject, self.training.weights)
         with self.context.machine.settings():
-            return asdict(self.context.evaluate(model, self.subject.size, "test", advance))
+            return asdict(self.context.test(model, self.subject.size, advance))
 
 
 class LatencyJob(Job):
@@ -246,6 +241,7 @@ class LatencyJob(Job):
                 pipeline_ms=timings.get("pipeline"),
                 fps=1000 / timings.get("pipeline", timings["forward"]).median,
                 timed_weights="trained" if weights[name] else "untrained",
+                timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
                 samples_ms=sampled.milliseconds,
             ).model_dump()
         return record

@@ -29,6 +29,10 @@ class Request:
     download: bool = False
     classes: int | None = None  # where there is no dataset to count them
 
+    @property
+    def kitti_folder(self) -> Path:
+        return self.store / "data" / "kitti"
+
     def command(self) -> str | None:
         if isinstance(self.suite, Mapping):
             return None
@@ -46,7 +50,7 @@ class Request:
 
     def command_with_data(self, can_download: bool) -> str | None:
         if can_download:
-            return replace(self, only=STEPS, download=True).command()
+            return replace(self, only=STEPS, download=True, data=str(self.kitti_folder)).command()
         return replace(self, only=STEPS, data="PATH").command()
 
 

@@ -50,5 +50,6 @@ class Subject:
             below = self.size // stride * stride
             sizes = " or ".join(str(size) for size in (below, below + stride) if size)
             raise InputError(
-                f"{self.source.label} needs a size that is a multiple of {stride}, not {self.size}. Use {sizes}."
+                f"{self.source.label} needs a size that is a multiple of {stride}, not {self.size}. "
+                f"Use {sizes}."
             )

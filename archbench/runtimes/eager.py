@@ -36,7 +36,7 @@ class Prepared:
         self.model: Any = place(model, machine.device, machine.memory_format).eval()
         self.size, self.machine, self.suppression = size, machine, suppression
 
-    @torch.inference_mode()
+    @torch.no_grad()  # not inference mode: a head may keep a grid from here for its next training step
     def detect(self, pictures: Sequence[Picture]) -> list[Detections]:
         inputs, placements = self._inputs(pictures)
         return self._detections(self.model(inputs), placements)

@@ -79,7 +79,7 @@ class Machine:
         cv2.setNumThreads(1)  # its own pool would fight torch's for the cores
         cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = True, False, False
         try:
-            with torch.cuda.device(self.device if self.on_gpu else -1):
+            with torch.cuda.device(self.device if self.on_gpu else -1), torch.random.fork_rng(devices=[]):
                 yield
         finally:
             cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = flags

@@ -47,7 +47,8 @@ class Origin:
 
 def load(source: SuiteSource, overrides: Sequence[str] = ()) -> tuple[Suite, Origin]:
     """Read and check a suite. Each override is `KEY=VALUE`, with a dotted key and a YAML value."""
-    file, lines = None, {}
+    file: Path | None = None
+    lines: dict[Key, int] = {}
     if isinstance(source, Mapping):
         values: Any = dict(source)
     else:
@@ -88,7 +89,7 @@ def _find(path: Path) -> Path:
 
 
 def _with(node: Any, key: Key, value: Any, option: str) -> Any:
-    """A copy of `node` with `value` under `key`. A mapping merges into a mapping; null restores the default."""
+    """A copy of `node` with `value` under `key`. Mappings merge, and null restores the default."""
     if not key:
         if isinstance(node, dict) and isinstance(value, dict):
             for name, part in value.items():

@@ -1,5 +1,5 @@
 """The one training loop that every row goes through."""
 
-from archbench.train.loop import Trainer
+from archbench.train.loop import TRAINING_FORMAT, Trainer
 
-__all__ = ["Trainer"]
+__all__ = ["TRAINING_FORMAT", "Trainer"]

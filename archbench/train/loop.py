@@ -18,6 +18,7 @@ from archbench.train.checkpoint import State
 from archbench.train.schedule import learning_rate
 from archbench_zoo import Targets
 
+TRAINING_FORMAT = torch.channels_last
 CHECKPOINT_SECONDS = 60.0  # the least time between two checkpoints, each of which is four times the weights
 STEPS_BETWEEN_LOOKS = 10  # reading the loss makes the processor wait for a GPU
 PROBE_PIXELS = 8 * 160 * 160  # the most that a step which is only timed may hold on the CPU
@@ -29,7 +30,7 @@ class Trainer:
     def __init__(
         self, model: nn.Module, samples: Sequence[Sample], size: int, recipe: Train, machine: Machine
     ) -> None:
-        self.model: Any = place(model, machine.device, torch.channels_last)
+        self.model: Any = place(model, machine.device, TRAINING_FORMAT)
         self.recipe, self.machine = recipe, machine
         self.batches = Batches(samples, size, recipe, ahead=machine.on_gpu)
         self.bf16 = machine.training_precision(recipe.precision) == "bf16"
@@ -75,8 +76,7 @@ class Trainer:
 
     def _epoch(self, epoch: int, standing: str, advance: Advance) -> float:
         per_epoch, epochs = self.batches.per_epoch, self.recipe.epochs
-        # Validation leaves the model in evaluation mode, and in the memory format of the conditions.
-        place(self.model, self.machine.device, torch.channels_last).train()
+        self.model.train()
         torch.manual_seed(self.recipe.seed * 100_003 + epoch)  # for dropout
         total, mean = torch.zeros((), device=self.machine.device), 0.0
         for done, (canvases, targets) in enumerate(self.batches.epoch(epoch), 1):
@@ -96,7 +96,7 @@ class Trainer:
         device = self.machine.device
         self.optimizer.zero_grad()
         with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
-            outputs = self.model(to_input(canvases, device, torch.channels_last))
+            outputs = self.model(to_input(canvases, device, TRAINING_FORMAT))
         loss = self.model.loss(outputs, Targets(*(part.to(device) for part in targets)))
         loss.backward()
         return loss.detach()

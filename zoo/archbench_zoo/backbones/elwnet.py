@@ -1,4 +1,4 @@
-"""The backbone of Song et al. (2025): cross-stage split and shuffle (CSS) blocks with coordinate attention."""
+"""The backbone of Song et al. (2025): CSS blocks, which split and shuffle channels, with attention."""
 
 import torch
 from timm.layers.coord_attn import CoordAttn
