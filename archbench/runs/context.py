@@ -80,7 +80,7 @@ class Context:
         return model
 
     def validate(self, model: nn.Module, size: int) -> dict[str, float]:
-        """Score a model in training. The rules are fixed, so that a suite's own can change without retraining."""
+        """Score a model in training. By fixed rules, so that the suite's can change without retraining."""
         machine = replace(self.machine, memory_format=TRAINING_FORMAT)
         scores = self._evaluate(model, size, self.split("val"), VALIDATION, machine, unwatched)
         return {"map50": scores.map50, "map50_95": scores.map50_95}

@@ -43,13 +43,16 @@ def execute(plan: Plan, progress: Progress) -> None:
     progress.say(outlook(plan, seconds))
     progress.expect(seconds)
     for job in [job for job in plan.jobs if job.record is None]:
+        if job.look_up():  # an earlier job was the same one, or trained weights that are known
+            seconds -= job.seconds
+            progress.expect(seconds)
+            continue
         if job.kind == "score" and job.needs[0].error:
             job.error = f"training failed: {job.needs[0].error}"
             continue
         try:
             with plan.context.machine.settings(), progress.task(job.label, job.seconds) as advance:
-                if not job.look_up():  # an earlier job may have been the same one
-                    job.run(advance)
+                job.run(advance)
         except Exception as error:
             job.error = describe(error)
             progress.say(f"Failed: {job.label}: {job.error}")

@@ -101,6 +101,8 @@ def _with(node: Any, key: Key, value: Any, option: str) -> Any:
         if not isinstance(first, int) or first >= len(node):
             raise InputError(f"{option}: {first!r} is not a place in that list; use 0 to {len(node) - 1}.")
         return [_with(item, rest, value, option) if n == first else item for n, item in enumerate(node)]
+    if isinstance(node, str) and option.startswith("--set models."):
+        node = {"model": node}  # a row in its short form
     if not isinstance(node, dict | None):
         raise InputError(f"{option}: {node!r} is a single value and has no key {first!r}; set it whole.")
     changed = dict(node or {})

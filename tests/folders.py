@@ -1,0 +1,50 @@
+"""Small datasets, written as people have them."""
+
+import cv2
+import numpy as np
+
+
+def write_picture(path, seed=0, size=(64, 48)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), np.uint8)
+    cv2.imencode(path.suffix.lower(), pixels)[1].tofile(path)
+
+
+def voc_object(name="cat", box=(4, 6, 30, 40), extra=""):
+    sides = "".join(
+        f"<{tag}>{n}</{tag}>" for tag, n in zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)
+    )
+    return f"<object><name>{name}</name>{extra}<bndbox>{sides}</bndbox></object>"
+
+
+def write_voc(root, count=10, first=None, lists=None):
+    """Each picture has one cat, except that `first` replaces the annotation of p00."""
+    (root / "Annotations").mkdir(parents=True)
+    for number in range(count):
+        write_picture(root / f"JPEGImages/p{number:02}.jpg", number)
+        body = first if number == 0 and first is not None else voc_object()
+        (root / f"Annotations/p{number:02}.xml").write_text(f"<annotation>{body}</annotation>", "utf-8")
+    for split, numbers in (lists or {}).items():
+        (root / "ImageSets/Main").mkdir(parents=True, exist_ok=True)
+        (root / f"ImageSets/Main/{split}.txt").write_text("".join(f"p{number:02}\n" for number in numbers))
+    return root
+
+
+def kitti_line(name, box):
+    return f"{name} 0.00 0 -1.5 {' '.join(map(str, box))} 1.5 1.6 3.9 1.0 1.7 20.0 -1.5\n"
+
+
+def write_kitti(root, count=10):
+    (root / "training/label_2").mkdir(parents=True)
+    objects = {
+        "Van": (2, 3, 30.5, 20),
+        "Cyclist": (35, 5, 45, 40),
+        "Misc": (1, 1, 9, 9),
+        "DontCare": (50, 1, 60, 9),
+    }
+    for number in range(count):
+        write_picture(root / f"training/image_2/{number:06}.png", number)
+        (root / f"training/label_2/{number:06}.txt").write_text(
+            "".join(kitti_line(*o) for o in objects.items())
+        )
+    return root

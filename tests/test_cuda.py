@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import torch
+
+import archbench
+from archbench.runtimes.eager import Prepared
+from archbench.runtimes.machine import Machine
+from archbench.suite.schema import Conditions
+from archbench_zoo import MODELS, Targets
+
+pytestmark = pytest.mark.cuda
+
+
+@pytest.fixture
+def gpu():
+    machine = Machine.choose(Conditions())
+    assert machine.on_gpu
+    with machine.settings():
+        yield machine
+
+
+def test_the_clock_waits_for_the_gpu(gpu):
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+
+    class Sleeps(torch.nn.Module):
+        def forward(self, x):
+            start.record()
+            torch.cuda._sleep(200_000_000)
+            end.record()
+
+    seconds = Prepared(Sleeps(), 8, gpu, None).time(np.zeros((8, 8, 3), np.uint8))["forward"]
+    assert end.query() and 1000 * seconds >= 0.99 * start.elapsed_time(end)
+
+
+def test_fp32_is_not_tf32(gpu):
+    pictures, kernel = torch.randn(4, 64, 32, 32), torch.randn(64, 64, 3, 3)
+    exact = torch.conv2d(pictures.double(), kernel.double())
+    assert (torch.conv2d(pictures.cuda(), kernel.cuda()).cpu() - exact).abs().mean() < 5e-4
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_loss_is_the_cpus(gpu, name):
+    model, pictures = archbench.create_model(name, width=0.25), torch.rand(2, 3, 128, 128)
+    targets = Targets(torch.tensor([[[9.0, 9, 40, 60]]] * 2), torch.tensor([[1], [0]]), torch.zeros(2, 0, 4))
+    expected = model.loss(model(pictures), targets).item()
+    loss = model.cuda().loss(model(pictures.cuda()), Targets(*(part.cuda() for part in targets)))
+    assert loss.item() == pytest.approx(expected, rel=1e-2)
+
+
+def test_every_stage(cli, suite, scenes):
+    models = ", ".join(f"{{model: {name}, width: 0.25, size: 64}}" for name in MODELS)
+    results = cli("run", suite(f"[{models}]"), "--data", scenes, "--device", "cuda", "--json").json
+    assert results["conditions"]["device_name"] == torch.cuda.get_device_name(0)
+    assert not any(row["not_measured"] for row in results["rows"])

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision.ops import batched_nms
+
+import archbench
+from archbench.runtimes.eager import Prepared
+from archbench.runtimes.machine import Machine
+from archbench.runtimes.suppression import Suppression
+from archbench.suite.schema import Conditions
+
+CPU = Machine.choose(Conditions(device="cpu"))
+
+
+class FindsRed(torch.nn.Module):
+    def forward(self, pictures):
+        return pictures[:, 0] - pictures[:, 2] > 0.5
+
+    def decode(self, masks):
+        rows, columns = masks[0].nonzero().T
+        box = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]).float()
+        return box[None, None], torch.tensor([[[0.0, 0.9]]])
+
+
+@pytest.mark.parametrize("shape", [(200, 640), (640, 200), (40, 50)])
+def test_boxes_come_back_in_the_pictures_own_pixels(shape):
+    picture = np.zeros((*shape, 3), np.uint8)
+    picture[10:30, 20:40, 0] = 255
+    (found,) = Prepared(FindsRed(), 320, CPU, Suppression(0.5, 0.5, 10)).detect([picture])
+    assert found.boxes[0] == pytest.approx([20, 10, 40, 30], abs=0.5)
+    assert found.labels.tolist() == [1]
+
+
+@given(st.integers(0, 999), st.integers(1, 30), st.floats(0, 1))
+def test_suppression_equals_nms_over_every_candidate(seed, limit, threshold):
+    random = torch.Generator().manual_seed(seed)
+    corner = torch.rand(200, 2, generator=random) * 20
+    boxes, scores = torch.cat([corner, corner + 20], 1), torch.rand(200, 3, generator=random)
+    candidate, label = (scores >= threshold).nonzero().T
+    kept = batched_nms(boxes[candidate], scores[candidate, label], label, 0.3)[:limit]
+    expected = torch.column_stack([boxes[candidate], scores[candidate, label], label])[kept]
+    torch.testing.assert_close(Suppression(threshold, 0.3, limit)(boxes, scores), expected)
+
+
+@pytest.mark.parametrize("level", [1e-9, 0.9])
+def test_untrained_rows_all_give_nms_the_same_work(level):
+    corner = torch.arange(500.0)[:, None].expand(-1, 2) * 10
+    rows = Suppression(0.25, 0.5, 300, 100)(torch.cat([corner, corner + 5], 1), torch.full((500, 2), level))
+    assert len(rows) == 100
+
+
+def test_settling_keeps_an_untrained_models_activations_alive():
+    prepared = Prepared(archbench.create_model("yolov3-mobilenetv3", width=0.25), 64, CPU, None)
+    picture = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    pictures = torch.from_numpy(picture).permute(2, 0, 1)[None] / 255
+    assert prepared.model.backbone(pictures)[-1].std() < 1e-6
+    prepared.settle(picture)
+    assert 0.1 < prepared.model.backbone(pictures)[-1].std() < 10
+
+
+def test_settings_apply_and_are_put_back():
+    def state():
+        flushed = torch.tensor(1e-38).div(10).item() == 0
+        return torch.get_num_threads(), torch.backends.cudnn.allow_tf32, flushed
+
+    before = state()
+    with Machine.choose(Conditions(device="cpu", threads=3)).settings():
+        assert state() == (3, False, True)
+    assert state() == before

@@ -1,0 +1,50 @@
+"""Models as a user would write them. The `project` fixture copies this file to nets.py."""
+
+import torch
+from torch import nn
+
+
+def build(channels=4):
+    print("a builder that prints")
+    return nn.Conv2d(3, channels, 3, padding=1, bias=False)
+
+
+def classifier(num_classes):
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, num_classes))
+
+
+def raises():
+    raise RuntimeError("no weights here")
+
+
+def wrong_input():
+    return nn.Conv2d(5, 4, 1)
+
+
+def not_a_module():
+    return 3
+
+
+def lazy():
+    return nn.LazyConv2d(4, 1)
+
+
+class Guesser(nn.Module):
+    """The least that is a detector: one box for each picture."""
+
+    def __init__(self, num_classes, blow_up=False):
+        super().__init__()
+        self.blow_up = blow_up
+        self.layers = nn.Sequential(
+            nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Dropout(0.2), nn.Conv2d(8, 4 + num_classes, 3)
+        )
+
+    def forward(self, pictures):
+        return self.layers(pictures).mean((2, 3))[:, None]
+
+    def decode(self, outputs):
+        return outputs[..., :4] + outputs.new_tensor([8, 8, 24, 24]), outputs[..., 4:].sigmoid()
+
+    def loss(self, outputs, targets):
+        error = (self.decode(outputs.float())[0] - targets.boxes).abs().mean()
+        return error * torch.nan if self.blow_up else error
