@@ -7,6 +7,9 @@ from pathlib import Path
 
 from archbench.files import is_library
 
+# What a user's model may raise. Its own `sys.exit(0)` must not end a run as a success.
+MODEL_FAILURES = (Exception, SystemExit)
+
 
 class InputError(Exception):
     """A wrong suite, model, path or device. The message names the cause and the remedy."""

@@ -105,3 +105,9 @@ def test_a_counter_that_fails_gives_a_message():
 def test_twice_thop_is_the_papers_flops():
     row = archbench.profile("yolov3-ghostnet", only="cost")
     assert 2 * row.counters["thop"] / 1e9 == pytest.approx(16.80, abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantised_layer_has_its_parameters_and_is_named():
+    cost = count(lambda: nn.Sequential(nn.Flatten(), torch.ao.nn.quantized.dynamic.Linear(12, 4)), 2)
+    assert (cost.params, cost.uncounted) == (52, ["quantized.linear_dynamic"])

@@ -101,3 +101,12 @@ def test_profile(cli, project):
     assert "18,690,048" in cli("profile", "nets.py:build", "--only", "cost").stdout
     assert "no weights here" in cli("profile", "nets.py:raises", code=1).stderr
     assert [path.name for path in project.iterdir()] == ["nets.py"]
+
+
+def test_a_model_that_exits_is_a_failure(cli):
+    assert "SystemExit" in cli("profile", "nets.py:Exits", code=1).stderr
+
+
+def test_another_kind_of_decode_is_timed_and_not_trained(cli, suite, scenes):
+    (row,) = cli("run", suite("[nets.py:Autoencoder]"), "--data", scenes, "--json").json["rows"]
+    assert row["latency_ms"] and "`decode` gives shapes" in row["not_measured"]["accuracy"]

@@ -13,7 +13,7 @@ from rich.console import Console
 import archbench
 from archbench.report import markdown, tables, terminal
 from archbench.report.blocks import Table
-from archbench.report.metrics import FPS, PARAMS
+from archbench.report.metrics import FLOPS, FPS, PARAMS
 from archbench.report.write import write_report
 from archbench.results import Results, RowResult, Timing
 
@@ -88,3 +88,10 @@ def test_reports_and_help_need_no_torch():
         "import sys, archbench.cli, archbench.report.write, archbench.accuracy; print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_an_incomplete_count_is_a_lower_bound_and_never_best():
+    cells = FLOPS.column(
+        [row(flops=10**9, uncounted=["x.y"]), row(flops=2 * 10**9), row(flops=3 * 10**9)]
+    ).cells
+    assert [(cell.text, cell.best) for cell in cells] == [("≥ 1.00", False), ("2.00", True), ("3.00", False)]

@@ -39,6 +39,7 @@ def test_anchors_and_merges(read):
         ("train: {epochs: true}", r"should be a number"),
         ("train: {lr: .nan}", r"`train.lr` should be a finite"),
         ("train: {lr_decay: 0.9}", r"needs `schedule: exponential`"),
+        ("title:\xa0x\ntrain: {}", r"line 2 has a no-break space"),
         ("train: 30", r"`train` should be a mapping with keys from: epochs"),
         ("train:\n\tepochs: 3", r"line 3: .*indent with spaces"),
         ("accuracy: {protocol: kitti}", r"'coco', 'voc' or 'voc07'"),

@@ -48,3 +48,13 @@ class Guesser(nn.Module):
     def loss(self, outputs, targets):
         error = (self.decode(outputs.float())[0] - targets.boxes).abs().mean()
         return error * torch.nan if self.blow_up else error
+
+
+class Autoencoder(Guesser):
+    def decode(self, codes):
+        return codes, codes
+
+
+class Exits(nn.Module):
+    def forward(self, pictures):
+        raise SystemExit(0)

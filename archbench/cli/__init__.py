@@ -1,5 +1,7 @@
 """The command line. A command imports the library only when it runs, so that `--help` is instant."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -27,3 +29,5 @@ def main(
     ] = False,
 ) -> None:
     """Compare neural architectures by parameters, FLOPs, latency and mAP under identical conditions."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks

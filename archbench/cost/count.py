@@ -1,3 +1,4 @@
+import inspect
 from collections.abc import Callable
 
 import torch
@@ -13,7 +14,7 @@ def count(build: Callable[[], nn.Module], size: int) -> Cost:
     """The cost of one RGB picture of `size` x `size`. `build` makes a new model for each counter."""
     picture = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
     model = build().cpu().eval()
-    params = sum(parameter.numel() for parameter in model.parameters())
+    params = _parameters(model)
     # The counter follows modules through autograd, and trips over a view of a parameter without it.
     for parameter in model.parameters():
         parameter.requires_grad_(False)
@@ -32,4 +33,13 @@ def count(build: Callable[[], nn.Module], size: int) -> Cost:
         counters=counters,
         counter_errors=errors,
         uncounted=uncounted,
+    )
+
+
+def _parameters(model: nn.Module) -> int:
+    """Shared parameters count once. torch's quantised layers pack theirs away, behind methods."""
+    methods = (getattr(layer, name, None) for layer in model.modules() for name in ("weight", "bias"))
+    packed = [method() for method in methods if inspect.ismethod(method)]
+    return sum(
+        tensor.numel() for tensor in (*model.parameters(), *packed) if isinstance(tensor, torch.Tensor)
     )

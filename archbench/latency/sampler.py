@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from archbench.errors import describe
+from archbench.errors import MODEL_FAILURES, describe
 from archbench.progress import Advance, unwatched
 
 MIN_ROUNDS, MAX_ROUNDS = 20, 500
@@ -42,7 +42,7 @@ def sample(
         for name in running.copy():
             try:
                 action(name)
-            except Exception as error:
+            except MODEL_FAILURES as error:
                 results[name] = Sampled(error=describe(error))
                 running.remove(name)
 

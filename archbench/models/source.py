@@ -21,7 +21,7 @@ from archbench.models.fingerprint import fingerprint
 from archbench.models.userfile import UserFile
 from archbench_zoo import MODELS, register
 
-__all__ = ["Source", "create_model", "is_detector", "list_models", "register", "resolve"]
+__all__ = ["Source", "create_model", "list_models", "register", "resolve"]
 
 DEFAULT_CLASSES = 2
 
@@ -102,10 +102,6 @@ def _copy(model: nn.Module) -> nn.Module:
     kept = [value for layer in model.modules() for value in vars(layer).values()]
     computed = {id(t): t.detach().clone() for t in kept if isinstance(t, torch.Tensor) and not t.is_leaf}
     return copy.deepcopy(model, computed)
-
-
-def is_detector(model: nn.Module) -> bool:
-    return callable(getattr(model, "decode", None)) and callable(getattr(model, "loss", None))
 
 
 def resolve(model: str | Callable[..., Any], arguments: Mapping[str, Any], folder: Path = Path()) -> Source:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from archbench.errors import InputError, describe
+from archbench.errors import MODEL_FAILURES, InputError, describe
 from archbench.files import is_library
 
 
@@ -29,7 +29,7 @@ class UserFile:
         try:
             with self.active():
                 self.module = self._import(path)
-        except (Exception, SystemExit) as error:
+        except MODEL_FAILURES as error:
             raise InputError(f"{path} cannot be imported: {describe(error)}. Mend the file.") from error
 
     def _import(self, path: Path) -> ModuleType:

@@ -23,30 +23,37 @@ class Metric:
     scale: float = 1.0
     best: Callable[[list[float]], float] | None = None
     interval: Callable[[RowResult], Interval | None] = lambda _: None
+    partial: Callable[[RowResult], bool] = lambda _: False  # whether the value is only a lower bound
     absent: str = NOT_MEASURED
 
     def values(self, rows: Sequence[RowResult]) -> list[float | None]:
         return [None if (value := self.value(row)) is None else value * self.scale for row in rows]
 
     def column(self, rows: Sequence[RowResult]) -> Column:
-        """The best value is marked, and with it any whose interval overlaps its own."""
+        """The best value is marked, and any that reads the same or whose interval overlaps its own."""
         values = self.values(rows)
-        known = [value for value in values if value is not None]
-        leader = rows[values.index(self.best(known))] if self.best and len(set(known)) > 1 else None
         places = 2 if self.unit == "%" else decimals(values)
-        cells = [
-            Cell(self.absent, absent=True)
-            if value is None
-            else Cell(f"{value:,.{places}f}", best=leader is not None and self._tied(row, leader))
-            for row, value in zip(rows, values, strict=True)
-        ]
-        return Column(self.title, cells, unit=self.unit)
+        ranked = {
+            n: value for n, value in enumerate(values) if value is not None and not self.partial(rows[n])
+        }
+        best = self.best(list(ranked.values())) if self.best and len(set(ranked.values())) > 1 else None
+        leader = next((rows[n] for n, value in ranked.items() if value == best), None)
 
-    def _tied(self, row: RowResult, leader: RowResult) -> bool:
+        def cell(row: RowResult, value: float | None) -> Cell:
+            if value is None:
+                return Cell(self.absent, absent=True)
+            text = f"{value:,.{places}f}"
+            if self.partial(row):
+                return Cell(f"≥ {text}")
+            return Cell(
+                text, leader is not None and (text == f"{best:,.{places}f}" or self._overlap(row, leader))
+            )
+
+        return Column(self.title, list(map(cell, rows, values)), unit=self.unit)
+
+    def _overlap(self, row: RowResult, leader: RowResult) -> bool:
         ours, theirs = self.interval(row), self.interval(leader)
-        if ours and theirs:
-            return ours[0] <= theirs[1] and theirs[0] <= ours[1]
-        return self.value(row) == self.value(leader)
+        return bool(ours and theirs and ours[0] <= theirs[1] and theirs[0] <= ours[1])
 
 
 def _fps_interval(row: RowResult) -> Interval | None:
@@ -58,4 +65,6 @@ MAP50 = Metric("mAP@0.5", "%", lambda row: row.map50, 100, max)
 MAP50_95 = Metric("mAP@0.5:0.95", "%", lambda row: row.map50_95, 100, max)
 FPS = Metric("FPS", "", lambda row: row.fps, 1, max, _fps_interval)
 PARAMS = Metric("Params", "M", lambda row: row.params, 1e-6, min)
-FLOPS = Metric("FLOPs", "G, 2×MACs", lambda row: row.flops, 1e-9, min)
+FLOPS = Metric(
+    "FLOPs", "G, 2×MACs", lambda row: row.flops, 1e-9, min, partial=lambda row: bool(row.uncounted)
+)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from archbench.report.blocks import NOT_MEASURED, Cell, Column, Table
-from archbench.report.metrics import FLOPS, FPS, MAP50, MAP50_95, PARAMS, Metric, decimals
+from archbench.report.metrics import FLOPS, FPS, MAP50, MAP50_95, PARAMS, Metric
 from archbench.results import Results, RowResult, Timing
 
 PROTOCOLS = {"coco": "COCO (101 points)", "voc": "Pascal VOC (all points)", "voc07": "VOC07 (11 points)"}
@@ -106,7 +106,7 @@ def latency_table(results: Results) -> Table | None:
     if not (rows := [row for row in results.rows if row.latency_ms]):
         return None
     fastest = min(row.latency_ms.median for row in rows if row.latency_ms)
-    places = 1 if fastest >= 50 else decimals([fastest / 10 if fastest < 1 else fastest])
+    places = 1 if fastest >= 50 else 2 if fastest >= 1 else 3
     columns = _timing_columns("Forward", [row.latency_ms for row in rows], places)
     notes = [
         f"Medians with their 95% intervals, from {len(rows[0].samples_ms['forward'])} samples a row"

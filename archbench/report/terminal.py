@@ -1,18 +1,20 @@
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
 from archbench.report.blocks import Table
 
+NARROWEST_NAME = 16
+
 
 def show(table: Table, console: Console) -> None:
-    """Narrow terminals wrap headers and names, and never cut a number short."""
+    """Narrow terminals wrap names, and never cut a number short."""
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column in table.columns:
-        header = column.title.replace(" ", "\n", len(table.columns) > 7)
         grid.add_column(
-            Text(f"{header}\n({column.unit})" if column.unit else header),
+            Text(f"{column.title}\n({column.unit})" if column.unit else column.title),
             justify="right" if column.numeric else "left",
             overflow="fold",
             no_wrap=column.numeric,
@@ -21,9 +23,9 @@ def show(table: Table, console: Console) -> None:
         grid.add_row(
             *(Text(cell.text, "bold" if cell.best else "dim" if cell.absent else "") for cell in row)
         )
-    needed = console.measure(grid, options=console.options.update_width(10_000)).maximum
-    if not console.is_terminal or any(column.numeric for column in table.columns):
-        grid.width = needed
+    natural = console.measure(grid, options=console.options.update_width(10_000)).maximum
+    spare = max(0, max((cell_len(cell.text) for cell in table.columns[0].cells), default=0) - NARROWEST_NAME)
+    grid.width = max(min(natural, console.width), natural - spare) if console.is_terminal else natural
     console.print(Text(f"\n{table.title}", "bold"))
     console.print(grid, crop=False)
     for note in table.notes:

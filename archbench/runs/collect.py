@@ -81,7 +81,7 @@ def _row(plan: Plan, subject: Subject) -> RowResult:
         elif outcome:
             values |= outcome
         else:
-            not_measured[step] = "no dataset was given" if subject.detector else "not a detector"
+            not_measured[step] = subject.not_detector or "no dataset was given"
 
     published = subject.row.published
     if published and not plan.intended_data:

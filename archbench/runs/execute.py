@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from archbench.errors import describe
+from archbench.errors import MODEL_FAILURES, describe
 from archbench.progress import Progress, duration
 from archbench.runs.plan import Plan
 
@@ -16,7 +16,7 @@ def estimate(plan: Plan, progress: Progress) -> float:
         with plan.context.machine.settings(), progress.task("Estimating the time") as advance:
             for done, job in enumerate(pending):
                 advance(done / len(pending), job.label)
-                with suppress(Exception):  # the job itself reports a model that fails
+                with suppress(*MODEL_FAILURES):  # the job itself reports a model that fails
                     job.seconds = job.estimate()
     return sum(job.seconds for job in pending)
 
@@ -53,6 +53,6 @@ def execute(plan: Plan, progress: Progress) -> None:
         try:
             with plan.context.machine.settings(), progress.task(job.label, job.seconds) as advance:
                 job.run(advance)
-        except Exception as error:
+        except MODEL_FAILURES as error:
             job.error = describe(error)
             progress.say(f"Failed: {job.label}: {job.error}")

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from archbench import cost, latency
-from archbench.errors import describe
+from archbench.errors import MODEL_FAILURES, describe
 from archbench.models.fingerprint import fingerprint
 from archbench.progress import Advance
 from archbench.results import Speed, Training
@@ -205,7 +205,7 @@ class LatencyJob(Job):
     def estimate(self) -> float:
         a_round = 0.0
         for subject in self.subjects:
-            with suppress(Exception):  # the job itself reports a model that fails
+            with suppress(*MODEL_FAILURES):  # the job itself reports a model that fails
                 a_round += 2 * self.context.pass_seconds(subject)
         return a_round * (4 + latency.expected_rounds(a_round, self._budget))
 
@@ -227,7 +227,7 @@ class LatencyJob(Job):
         for subject in self.subjects:
             try:
                 trials[subject.name] = self._trial(subject, weights[subject.name])
-            except Exception as error:
+            except MODEL_FAILURES as error:
                 record[subject.name] = {"error": describe(error)}
         with self.context.machine.settings():  # again, in case a builder has changed one
             samples = latency.sample(trials, self._budget, advance)

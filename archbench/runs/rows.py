@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from archbench.errors import InputError, describe
-from archbench.models.source import Source, is_detector
+from archbench.errors import MODEL_FAILURES, InputError, describe
+from archbench.models.contract import why_not_a_detector
+from archbench.models.source import Source
 from archbench.suite.schema import Row
+from archbench_zoo import Detector
 
 
 @dataclass
@@ -17,13 +19,17 @@ class Subject:
     source: Source
     size: int
     seed: int
-    detector: bool = False
+    not_detector: str | None = None  # why it cannot be trained and scored
     identity: dict[str, Any] = field(default_factory=dict)
     error: str | None = None  # the builder raised, which fails this row and no other
 
     @property
     def name(self) -> str:
         return self.row.name
+
+    @property
+    def detector(self) -> bool:
+        return not (self.error or self.not_detector)
 
     def build(self) -> nn.Module:
         """A new model, with the same weights every time."""
@@ -41,12 +47,12 @@ class Subject:
             self.identity = {**self.source.identify(model), "size": self.size}
         except InputError:
             raise
-        except (Exception, SystemExit) as error:
+        except MODEL_FAILURES as error:
             self.error = describe(error)
             return
-        self.detector = is_detector(model)
-        stride = getattr(model, "stride", 1) if self.detector else 1
-        if isinstance(stride, int) and self.size % stride:
+        if not isinstance(model, Detector):
+            self.not_detector = why_not_a_detector(model, self.size)
+        elif self.size % (stride := model.stride):
             below = self.size // stride * stride
             sizes = " or ".join(str(size) for size in (below, below + stride) if size)
             raise InputError(

@@ -31,6 +31,9 @@ def parse(text: str | bytes, origin: str) -> tuple[Any, dict[Key, int]]:
             problem = problem.split(" with value")[0] + "; keep one"
         elif "'\\t'" in problem:
             problem = "a tab; indent with spaces"
+        elif isinstance(text, bytes) and (before := text.partition("\N{NO-BREAK SPACE}".encode()))[1]:
+            line = before[0].count(b"\n") + 1
+            problem += f" (line {line} has a no-break space; type a plain one)"
         elif error.context_mark and error.context_mark.line != mark.line:
             problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
         raise InputError(f"{origin}, line {mark.line + 1}: not valid YAML: {problem}.") from None
