@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 import archbench
@@ -168,6 +169,8 @@ def test_paths_in_a_suite_are_relative_to_it(cli, suite, scenes, project, monkey
 def test_from_python(project):
     suite = {"models": [{"name": "Live", "model": archbench.create_model("nets.py:build")}]}
     assert archbench.run(suite, only="cost", overrides=["conditions.size=10"]).rows[0].macs == 108 * 100
+    row = {"model": lambda layer: layer(), "layer": torch.nn.Identity}
+    assert "Identity" in archbench.run({"models": [row]}, only="cost").rows[0].arguments["layer"]
     with pytest.raises(archbench.InputError, match="no suite file"):
         archbench.run("absent.yaml")
 

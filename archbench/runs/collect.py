@@ -4,11 +4,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 from archbench.data import kitti
 from archbench.data.dataset import Dataset
 from archbench.results import DataSummary, Results, RowResult
-from archbench.runs.jobs import UNTRAINED_CANDIDATES, CostJob, LatencyJob, ScoreJob
+from archbench.runs.jobs.cost import CostJob
+from archbench.runs.jobs.latency import UNTRAINED_CANDIDATES, LatencyJob
+from archbench.runs.jobs.score import ScoreJob
 from archbench.runs.plan import Plan
 from archbench.runs.request import STEPS
 from archbench.runs.rows import Subject
@@ -89,7 +92,7 @@ def _row(plan: Plan, subject: Subject) -> RowResult:
     return RowResult(
         name=subject.name,
         model=subject.source.label,
-        arguments=dict(subject.source.arguments),
+        arguments=to_jsonable_python(subject.source.arguments, fallback=repr),
         size=subject.size,
         published=published,
         not_measured=not_measured,

@@ -6,7 +6,7 @@ from archbench.errors import MODEL_FAILURES, describe
 from archbench.progress import Progress, duration
 from archbench.runs.plan import Plan
 
-LONG_RUN_SECONDS = 3600
+LONG_RUN_SECONDS = 90 * 60
 
 
 def estimate(plan: Plan, progress: Progress) -> float:

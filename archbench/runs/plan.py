@@ -10,7 +10,11 @@ from archbench.models.source import DEFAULT_CLASSES, resolve
 from archbench.progress import Progress
 from archbench.runs import datasets
 from archbench.runs.context import Context
-from archbench.runs.jobs import CostJob, Job, LatencyJob, ScoreJob, TrainJob
+from archbench.runs.jobs.base import Job
+from archbench.runs.jobs.cost import CostJob
+from archbench.runs.jobs.latency import LatencyJob
+from archbench.runs.jobs.score import ScoreJob
+from archbench.runs.jobs.train import TrainJob
 from archbench.runs.request import Request, check_writable
 from archbench.runs.rows import Subject
 from archbench.runs.store import Store

@@ -1,0 +1,39 @@
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from archbench.progress import Advance
+from archbench.runs.context import Context
+from archbench.runs.store import Record
+
+
+class Job(ABC):
+    kind: str
+    needs: Sequence["Job"] = ()
+    record: Record | None = None
+    error: str | None = None
+    seconds = 0.0  # estimated
+
+    def __init__(self, context: Context, label: str, fresh: bool) -> None:
+        self.context, self.label, self.fresh = context, f"{self.kind} {label}", fresh
+
+    @abstractmethod
+    def inputs(self) -> dict[str, Any]:
+        """All that the result depends on. Asked only once the jobs that this one needs have ended."""
+
+    @abstractmethod
+    def estimate(self) -> float: ...
+
+    @abstractmethod
+    def work(self, advance: Advance) -> Record: ...
+
+    def look_up(self) -> bool:
+        """Take the record from the store, if it is there and may be used."""
+        if self.record is None and not self.fresh and all(job.record or job.error for job in self.needs):
+            self.record = self.context.store.read(self.kind, self.inputs())
+        return self.record is not None
+
+    def run(self, advance: Advance) -> None:
+        record = self.work(advance)
+        self.context.store.write(self.kind, self.inputs(), record)
+        self.record = record

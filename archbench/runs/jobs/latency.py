@@ -1,0 +1,108 @@
+import hashlib
+import platform
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from archbench import latency
+from archbench.errors import MODEL_FAILURES, describe
+from archbench.models.fingerprint import fingerprint
+from archbench.progress import Advance
+from archbench.results import Speed
+from archbench.runs.context import Context
+from archbench.runs.jobs.base import Job
+from archbench.runs.jobs.train import TrainJob
+from archbench.runs.rows import Subject
+from archbench.runs.store import Record
+from archbench.runtimes.eager import Prepared
+from archbench.runtimes.suppression import Suppression
+
+UNTRAINED_CANDIDATES = 100
+
+
+class LatencyJob(Job):
+    """All rows together. Its record has, under each row's name, a `Speed` or an error."""
+
+    kind = "latency"
+
+    def __init__(
+        self, context: Context, subjects: Sequence[Subject], trainings: Mapping[str, TrainJob], fresh: bool
+    ) -> None:
+        super().__init__(
+            context, f"of {len(subjects)} rows, in turn" if subjects[1:] else subjects[0].name, fresh
+        )
+        self.subjects, self.trainings, self.needs = subjects, trainings, list(trainings.values())
+
+    def _weights(self) -> list[str | None]:
+        """Trained weights only if every detector has them, since the work of NMS depends on the weights."""
+        weights = [job.weights if (job := self.trainings.get(s.name)) else None for s in self.subjects]
+        whole = all(name for name, subject in zip(weights, self.subjects, strict=True) if subject.detector)
+        return weights if whole else [None] * len(weights)
+
+    def inputs(self) -> dict[str, Any]:
+        context = self.context
+        return {
+            "rows": [
+                [s.name, s.identity, weights]
+                for s, weights in zip(self.subjects, self._weights(), strict=True)
+            ],
+            "conditions": context.conditions,
+            "machine": [hashlib.sha256(platform.node().encode()).hexdigest(), str(context.machine.device)],
+            "settings": [context.suite.latency.model_dump(), context.suite.accuracy.model_dump()],
+            "picture": hashlib.sha256(context.picture.tobytes()).hexdigest(),
+            "code": fingerprint(["archbench.latency", "archbench.runtimes.eager"]),
+        }
+
+    @property
+    def _budget(self) -> float:
+        return self.context.suite.latency.seconds * len(self.subjects)
+
+    def estimate(self) -> float:
+        a_round = 0.0
+        for subject in self.subjects:
+            with suppress(*MODEL_FAILURES):  # the job itself reports a model that fails
+                a_round += 2 * self.context.pass_seconds(subject)
+        return a_round * (4 + latency.expected_rounds(a_round, self._budget))
+
+    def _trial(self, subject: Subject, weights: str | None) -> latency.Trial:
+        context, rules = self.context, self.context.suite.accuracy
+        candidates = None if weights else UNTRAINED_CANDIDATES
+        suppression = Suppression(
+            context.suite.latency.score_threshold, rules.nms_iou, rules.max_detections, candidates
+        )
+        model = context.load(subject, weights)
+        prepared = Prepared(model, subject.size, context.machine, suppression if subject.detector else None)
+        if not weights:
+            prepared.settle(context.picture)
+        return lambda: prepared.time(context.picture)
+
+    def work(self, advance: Advance) -> Record:
+        trials, record = {}, {}
+        weights = dict(zip((subject.name for subject in self.subjects), self._weights(), strict=True))
+        for subject in self.subjects:
+            try:
+                trials[subject.name] = self._trial(subject, weights[subject.name])
+            except MODEL_FAILURES as error:
+                record[subject.name] = {"error": describe(error)}
+        with self.context.machine.settings():  # again, in case a builder has changed one
+            samples = latency.sample(trials, self._budget, advance)
+        for name, sampled in samples.items():
+            if sampled.error:
+                record[name] = {"error": sampled.error}
+                continue
+            timings = {stage: latency.summarise(values) for stage, values in sampled.milliseconds.items()}
+            record[name] = Speed(
+                latency_ms=timings["forward"],
+                pipeline_ms=timings.get("pipeline"),
+                fps=1000 / timings.get("pipeline", timings["forward"]).median,
+                timed_weights="trained" if weights[name] else "untrained",
+                timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
+                samples_ms=sampled.milliseconds,
+            ).model_dump()
+        return record
+
+    def look_up(self) -> bool:
+        if super().look_up() and any("error" in row for row in (self.record or {}).values()):
+            self.record = None  # a failure may pass, so it is tried again
+        return self.record is not None

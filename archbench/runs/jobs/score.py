@@ -1,0 +1,36 @@
+from dataclasses import asdict
+from typing import Any
+
+from archbench.models.fingerprint import fingerprint
+from archbench.progress import Advance
+from archbench.runs.context import Context
+from archbench.runs.jobs.base import Job
+from archbench.runs.jobs.train import TrainJob
+from archbench.runs.store import Record
+
+
+class ScoreJob(Job):
+    kind = "score"
+
+    def __init__(self, context: Context, training: TrainJob, fresh: bool) -> None:
+        super().__init__(context, training.subject.name, fresh)
+        self.training, self.subject, self.needs = training, training.subject, [training]
+
+    def inputs(self) -> dict[str, Any]:
+        context = self.context
+        return {
+            "model": self.subject.identity,
+            "weights": self.training.weights,
+            "data": [context.digests["test"], context.dataset and context.dataset.classes],
+            "rules": context.suite.accuracy.model_dump(),
+            "conditions": [context.conditions[name] for name in ("device", "runtime", "precision")],
+            "code": fingerprint(["archbench.accuracy", "archbench.runtimes.eager"]),
+        }
+
+    def estimate(self) -> float:
+        return len(self.context.split("test")) * self.context.pass_seconds(self.subject)
+
+    def work(self, advance: Advance) -> Record:
+        model = self.context.load(self.subject, self.training.weights)
+        with self.context.machine.settings():
+            return asdict(self.context.test(model, self.subject.size, advance))

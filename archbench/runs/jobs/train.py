@@ -1,0 +1,78 @@
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from archbench.progress import Advance
+from archbench.results import Training
+from archbench.runs.context import Context, versions
+from archbench.runs.jobs.base import Job
+from archbench.runs.rows import Subject
+from archbench.runs.store import Record
+from archbench.train import Trainer
+
+# Raise it when a change to the loop or the augmentation changes what a recipe trains. The other jobs hash
+# their own code, but a mere rearrangement of ours must not throw away days of training.
+TRAINING_METHOD = 1
+
+
+class TrainJob(Job):
+    kind = "train"
+
+    def __init__(self, context: Context, subject: Subject, fresh: bool) -> None:
+        super().__init__(context, subject.name, fresh)
+        self.subject = subject
+
+    @property
+    def weights(self) -> str | None:
+        return self.record["weights"] if self.record else None
+
+    def inputs(self) -> dict[str, Any]:
+        context = self.context
+        return {
+            "model": self.subject.identity,
+            "data": [context.digests["train"], context.digests["val"]],
+            "recipe": context.recipe,
+            "method": TRAINING_METHOD,
+        }
+
+    def look_up(self) -> bool:
+        if super().look_up() and not (self.context.store.root / str(self.weights)).is_file():
+            self.record = None
+        return self.record is not None
+
+    def run(self, advance: Advance) -> None:
+        if self.fresh:
+            self._checkpoint.unlink(missing_ok=True)
+        super().run(advance)
+        self._checkpoint.unlink(missing_ok=True)
+
+    @property
+    def _checkpoint(self) -> Path:
+        return self.context.store.path("checkpoints", self.inputs(), ".safetensors")
+
+    def _trainer(self) -> Trainer:
+        context, subject = self.context, self.subject
+        return Trainer(
+            subject.build(), context.split("train"), subject.size, context.suite.train, context.machine
+        )
+
+    def estimate(self) -> float:
+        recipe = self.context.suite.train
+        validation = len(self.context.split("val")) * self.context.pass_seconds(self.subject)
+        return (
+            recipe.epochs * self._trainer().probe() + -(-recipe.epochs // recipe.validate_every) * validation
+        )
+
+    def work(self, advance: Advance) -> Record:
+        trainer, validate = self._trainer(), partial(self.context.validate, size=self.subject.size)
+        with self.context.machine.settings():
+            state = trainer.fit(validate, self._checkpoint, advance)
+        weights = self.context.store.save_weights(state.best_weights)
+        return Training(
+            weights=weights,
+            best_epoch=state.best_epoch,
+            seconds=sum(epoch["seconds"] for epoch in state.history),
+            history=state.history,
+            device=self.context.conditions["device_name"],
+            versions=versions(),
+        ).model_dump()
