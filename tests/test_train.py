@@ -6,7 +6,7 @@ from archbench.data.folder import open_dataset
 from archbench.runtimes.machine import Machine
 from archbench.suite.load import load
 from archbench.suite.schema import Conditions, Data, Train
-from archbench.train import Trainer, loop
+from archbench.train import Trainer, finished_epochs, loop
 from archbench.train.batches import Batches
 from archbench.train.schedule import learning_rate
 from user_nets import Guesser
@@ -71,7 +71,12 @@ def test_an_interrupted_training_ends_as_an_unbroken_one(samples, tmp_path, monk
     unbroken = trainer(samples, device).fit(scripted(1, 2, 3), tmp_path / "a")
     with pytest.raises(KeyboardInterrupt):
         trainer(samples, device).fit(scripted(1), tmp_path / "b")
-    resumed = trainer(samples, device).fit(scripted(2, 3), tmp_path / "b")
+    assert finished_epochs(tmp_path / "b") == 1
+    fractions = []
+    resumed = trainer(samples, device).fit(
+        scripted(2, 3), tmp_path / "b", lambda done, _: fractions.append(done)
+    )
+    assert fractions == [0.25, 0.5, 0.75, 1]
     slack = 0 if device == "cpu" else 2e-2
     torch.testing.assert_close(resumed.best_weights, unbroken.best_weights, rtol=slack, atol=slack)
     assert [entry["val"]["map50"] for entry in resumed.history] == [1, 2, 3]

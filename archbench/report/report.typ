@@ -24,7 +24,9 @@
   let wide = columns.len() > 7
   set text(size: if wide { 8.5pt } else { 9.5pt })
   table(
-    columns: columns.map(column => if wide and column.numeric { 5.4em } else { auto }),
+    columns: columns.map(column => {
+      if not (wide and column.numeric) { auto } else if column.cells.any(c => c.absent) { 6.6em } else { 5.3em }
+    }),
     column-gutter: if columns.any(column => column.numeric) { 1fr } else { 0pt },
     align: (x, y) => (if columns.at(x).numeric { right } else { left }) + top,
     stroke: none,

@@ -1,5 +1,6 @@
 """The one training loop that every row goes through."""
 
+from archbench.train.checkpoint import finished_epochs
 from archbench.train.loop import TRAINING_FORMAT, Trainer
 
-__all__ = ["TRAINING_FORMAT", "Trainer"]
+__all__ = ["TRAINING_FORMAT", "Trainer", "finished_epochs"]

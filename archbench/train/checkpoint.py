@@ -41,6 +41,13 @@ def save(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, state: 
         save_file(tensors, temporary, notes)
 
 
+def finished_epochs(path: Path) -> int:
+    if not path.exists():
+        return 0
+    with safe_open(path, "pt") as file:
+        return len(json.loads(file.metadata()["history"]))
+
+
 def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> State:
     parts: dict[str, dict[str, Tensor]] = {"best": {}}
     with safe_open(path, "pt") as file:

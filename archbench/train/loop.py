@@ -40,10 +40,15 @@ class Trainer:
     def fit(self, validate: Validate, saved: Path, advance: Advance = unwatched) -> State:
         """Train, going on from `saved` if it exists. The best epoch has the highest sum of `validate`."""
         state = checkpoint.restore(saved, self.model, self.optimizer) if saved.exists() else State()
-        last_saved, standing = time.monotonic(), ""
-        for epoch in range(len(state.history) + 1, self.recipe.epochs + 1):
+        last_saved, standing, resumed = time.monotonic(), "", len(state.history)
+
+        def tell(epochs: float, loss: float) -> None:
+            detail = f"epoch {math.ceil(epochs)}/{self.recipe.epochs}, loss {loss:.2f}{standing}"
+            advance((epochs - resumed) / (self.recipe.epochs - resumed), detail)
+
+        for epoch in range(resumed + 1, self.recipe.epochs + 1):
             start = time.monotonic()
-            entry: dict[str, Any] = {"epoch": epoch, "loss": self._epoch(epoch, standing, advance)}
+            entry: dict[str, Any] = {"epoch": epoch, "loss": self._epoch(epoch, tell)}
             if epoch % self.recipe.validate_every == 0 or epoch == self.recipe.epochs:
                 entry["val"] = validate(self.model)
                 best = sum(state.history[state.best_epoch - 1]["val"].values()) if state.best_epoch else -1
@@ -74,8 +79,8 @@ class Trainer:
             seconds.append((middle - start) * whole.batch / small + self.machine.now() - middle)
         return min(seconds) * whole.per_epoch
 
-    def _epoch(self, epoch: int, standing: str, advance: Advance) -> float:
-        per_epoch, epochs = self.batches.per_epoch, self.recipe.epochs
+    def _epoch(self, epoch: int, tell: Callable[[float, float], None]) -> float:
+        per_epoch = self.batches.per_epoch
         self.model.train()
         torch.manual_seed(self.recipe.seed * 100_003 + epoch)  # for dropout
         total, mean = torch.zeros((), device=self.machine.device), 0.0
@@ -88,7 +93,7 @@ class Trainer:
                 mean = total.item() / done
                 if not math.isfinite(mean):
                     raise FloatingPointError(f"the loss became {mean} in epoch {epoch}; try a lower train.lr")
-            advance((step + 1) / (epochs * per_epoch), f"epoch {epoch}/{epochs}, loss {mean:.2f}{standing}")
+            tell((step + 1) / per_epoch, mean)
         self.optimizer.zero_grad()
         return mean
 

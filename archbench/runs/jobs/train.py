@@ -1,3 +1,4 @@
+import math
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from archbench.runs.context import Context, versions
 from archbench.runs.jobs.base import Job
 from archbench.runs.rows import Subject
 from archbench.runs.store import Record
-from archbench.train import Trainer
+from archbench.train import Trainer, finished_epochs
 
 # Raise it when a change to the loop or the augmentation changes what a recipe trains. The other jobs hash
 # their own code, but a mere rearrangement of ours must not throw away days of training.
@@ -59,9 +60,8 @@ class TrainJob(Job):
     def estimate(self) -> float:
         recipe = self.context.suite.train
         validation = len(self.context.split("val")) * self.context.pass_seconds(self.subject)
-        return (
-            recipe.epochs * self._trainer().probe() + -(-recipe.epochs // recipe.validate_every) * validation
-        )
+        epochs = recipe.epochs - (0 if self.fresh else finished_epochs(self._checkpoint))
+        return epochs * self._trainer().probe() + math.ceil(epochs / recipe.validate_every) * validation
 
     def work(self, advance: Advance) -> Record:
         trainer, validate = self._trainer(), partial(self.context.validate, size=self.subject.size)
