@@ -72,11 +72,9 @@ def test_an_interrupted_training_ends_as_an_unbroken_one(samples, tmp_path, monk
     with pytest.raises(KeyboardInterrupt):
         trainer(samples, device).fit(scripted(1), tmp_path / "b")
     assert finished_epochs(tmp_path / "b") == 1
-    fractions = []
-    resumed = trainer(samples, device).fit(
-        scripted(2, 3), tmp_path / "b", lambda done, _: fractions.append(done)
-    )
-    assert fractions == [0.25, 0.5, 0.75, 1]
+    seen = []
+    resumed = trainer(samples, device).fit(scripted(2, 3), tmp_path / "b", lambda at, _: seen.append(at))
+    assert seen == [0.25, 0.5, 0.75, 1]
     slack = 0 if device == "cpu" else 2e-2
     torch.testing.assert_close(resumed.best_weights, unbroken.best_weights, rtol=slack, atol=slack)
     assert [entry["val"]["map50"] for entry in resumed.history] == [1, 2, 3]

@@ -45,7 +45,8 @@ def write_bars(rows: Sequence[RowResult], stem: Path) -> None:
 
 
 def _panel(axes: Axes, metric: Metric, rows: Sequence[RowResult]) -> None:
-    column, longest = metric.column(rows), 0.0
+    column = metric.column(rows)
+    longest = 100.0 if metric.unit == "%" else 0.0  # so that the best of several poor scores looks poor
     for place, (row, value, cell) in enumerate(zip(rows, metric.values(rows), column.cells, strict=True)):
         end = value or 0.0
         if value is not None:

@@ -36,7 +36,8 @@ class Metric:
         ranked = {
             n: value for n, value in enumerate(values) if value is not None and not self.partial(rows[n])
         }
-        best = self.best(list(ranked.values())) if self.best and len(set(ranked.values())) > 1 else None
+        differ = len({round(value, places) for value in ranked.values()}) > 1
+        best = self.best(list(ranked.values())) if self.best and differ else None
         leader = next((rows[n] for n, value in ranked.items() if value == best), None)
 
         def cell(row: RowResult, value: float | None) -> Cell:
