@@ -4,7 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Annotated, Any
 
 import typer
@@ -78,7 +78,7 @@ class RichProgress(Progress):
                 self.say(f"{label}: " + "; ".join(filter(None, (detail or f"{fraction:.0%}", left))))
 
         try:
-            with display.live if not display.disable else redirect_stdout(sys.stderr):
+            with nullcontext() if display.disable else display.live:
                 advance(0, "", now=True)
                 yield advance
         finally:

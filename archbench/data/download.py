@@ -8,13 +8,14 @@ from pathlib import Path
 
 from torchvision.datasets import Kitti
 
+from archbench.data.folder import SEARCH_DEPTH
 from archbench.errors import InputError
 
 MIRROR_VARIABLE = "ARCHBENCH_KITTI_MIRROR"
 
 
 def has_kitti(folder: Path) -> bool:
-    return any(any(folder.glob(f"{'*/' * depth}label_2")) for depth in range(4))
+    return any(any(folder.glob(f"{'*/' * depth}label_2")) for depth in range(SEARCH_DEPTH))
 
 
 def download_kitti(folder: Path) -> None:

@@ -82,9 +82,9 @@ class Source:
         if not self.in_zoo and self.file is None:
             return {"live": uuid.uuid4().hex}  # its code cannot be known, so nothing of it is ever reused
         modules = {self._module, *(type(layer).__module__ for layer in model.modules())}
-        bound = inspect.signature(self.builder).bind(**self.arguments)
-        bound.apply_defaults()
         if self.file is None:
+            bound = inspect.signature(self.builder).bind(**self.arguments)
+            bound.apply_defaults()
             return {"code": fingerprint(modules), "arguments": dict(bound.arguments)}
         # A user's builder may also read files or use libraries, which shows in the layers or the weights.
         built = hashlib.sha256(re.sub(r"0x[0-9a-fA-F]+", "", repr(model)).encode())

@@ -10,6 +10,7 @@ from types import ModuleType
 
 from archbench.errors import MODEL_FAILURES, InputError, describe
 from archbench.files import is_library
+from archbench.models.fingerprint import OURS
 
 
 class UserFile:
@@ -60,6 +61,6 @@ class UserFile:
     def _owns(self, name: str, module: ModuleType) -> bool:
         attributes = getattr(module, "__dict__", {})
         places = [attributes["__file__"]] if attributes.get("__file__") else attributes.get("__path__", [])
-        return name.partition(".")[0] not in ("archbench", "archbench_zoo") and any(
+        return name.partition(".")[0] not in OURS and any(
             Path(place).is_relative_to(self.root) and not is_library(Path(place)) for place in places
         )

@@ -11,7 +11,7 @@ LONG_RUN_SECONDS = 90 * 60
 
 def estimate(plan: Plan, progress: Progress) -> float:
     """Time a few passes of each model to give every unfinished job its seconds, and return their sum."""
-    pending = [job for job in plan.jobs if job.record is None]
+    pending = plan.pending
     if pending:
         with plan.context.machine.settings(), progress.task("Estimating the time") as advance:
             for done, job in enumerate(pending):
@@ -22,7 +22,7 @@ def estimate(plan: Plan, progress: Progress) -> float:
 
 
 def outlook(plan: Plan, seconds: float) -> str:
-    pending, machine = sum(job.record is None for job in plan.jobs), plan.context.machine
+    pending, machine = len(plan.pending), plan.context.machine
     if not pending:
         return "Every job is in the store already." if plan.jobs else "There are no jobs to run."
     place = plan.context.conditions["device_name"] + (
@@ -42,13 +42,13 @@ def execute(plan: Plan, progress: Progress) -> None:
     seconds = estimate(plan, progress)
     progress.say(outlook(plan, seconds))
     progress.expect(seconds)
-    for job in [job for job in plan.jobs if job.record is None]:
+    for job in plan.pending:
         if job.look_up():  # an earlier job was the same one, or trained weights that are known
             seconds -= job.seconds
             progress.expect(seconds)
             continue
-        if job.kind == "score" and job.needs[0].error:
-            job.error = f"training failed: {job.needs[0].error}"
+        if obstacle := job.obstacle():
+            job.error = obstacle
             continue
         try:
             with plan.context.machine.settings(), progress.task(job.label, job.seconds) as advance:

@@ -32,6 +32,10 @@ class Plan:
     jobs: list[Job]
     out: Path
 
+    @property
+    def pending(self) -> list[Job]:
+        return [job for job in self.jobs if job.record is None]
+
 
 def plan(request: Request, progress: Progress, *, dry: bool = False) -> Plan:
     suite, origin = load(request.suite, request.overrides)

@@ -73,7 +73,7 @@ class Machine:
         flags = cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32
         threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
         flushing = torch.tensor(1e-38).div(10).item() == 0
-        # Before the threads start, since they inherit it. Denormal numbers are up to 100 times slower.
+        # Before the threads start, since they inherit it. Many processors are slow on denormal numbers.
         torch.set_flush_denormal(True)
         torch.set_num_threads(self.threads)
         cv2.setNumThreads(1)  # its own pool would fight torch's for the cores

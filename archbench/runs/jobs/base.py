@@ -27,6 +27,10 @@ class Job(ABC):
     @abstractmethod
     def work(self, advance: Advance) -> Record: ...
 
+    def obstacle(self) -> str | None:
+        """Why the job cannot run, once the jobs that it needs have ended."""
+        return None
+
     def look_up(self) -> bool:
         """Take the record from the store, if it is there and may be used."""
         if self.record is None and not self.fresh and all(job.record or job.error for job in self.needs):

@@ -34,19 +34,15 @@ class LatencyJob(Job):
         )
         self.subjects, self.trainings, self.needs = subjects, trainings, list(trainings.values())
 
-    def _weights(self) -> list[str | None]:
-        """Trained weights only if every detector has them, since the work of NMS depends on the weights."""
-        weights = [job.weights if (job := self.trainings.get(s.name)) else None for s in self.subjects]
-        whole = all(name for name, subject in zip(weights, self.subjects, strict=True) if subject.detector)
-        return weights if whole else [None] * len(weights)
+    def _weights(self) -> dict[str, str]:
+        """By row. Empty unless every detector is trained, since the work of NMS depends on the weights."""
+        trained = {name: job.weights for name, job in self.trainings.items() if job.weights}
+        return trained if all(s.name in trained for s in self.subjects if s.detector) else {}
 
     def inputs(self) -> dict[str, Any]:
-        context = self.context
+        context, weights = self.context, self._weights()
         return {
-            "rows": [
-                [s.name, s.identity, weights]
-                for s, weights in zip(self.subjects, self._weights(), strict=True)
-            ],
+            "rows": [[s.name, s.identity, weights.get(s.name)] for s in self.subjects],
             "conditions": context.conditions,
             "machine": [hashlib.sha256(platform.node().encode()).hexdigest(), str(context.machine.device)],
             "settings": [context.suite.latency.model_dump(), context.suite.accuracy.model_dump()],
@@ -79,10 +75,10 @@ class LatencyJob(Job):
 
     def work(self, advance: Advance) -> Record:
         trials, record = {}, {}
-        weights = dict(zip((subject.name for subject in self.subjects), self._weights(), strict=True))
+        weights = self._weights()
         for subject in self.subjects:
             try:
-                trials[subject.name] = self._trial(subject, weights[subject.name])
+                trials[subject.name] = self._trial(subject, weights.get(subject.name))
             except MODEL_FAILURES as error:
                 record[subject.name] = {"error": describe(error)}
         with self.context.machine.settings():  # again, in case a builder has changed one
@@ -96,7 +92,7 @@ class LatencyJob(Job):
                 latency_ms=timings["forward"],
                 pipeline_ms=timings.get("pipeline"),
                 fps=1000 / timings.get("pipeline", timings["forward"]).median,
-                timed_weights="trained" if weights[name] else "untrained",
+                timed_weights="trained" if name in weights else "untrained",
                 timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
                 samples_ms=sampled.milliseconds,
             ).model_dump()

@@ -27,6 +27,9 @@ class ScoreJob(Job):
             "code": fingerprint(["archbench.accuracy", "archbench.runtimes.eager"]),
         }
 
+    def obstacle(self) -> str | None:
+        return f"training failed: {self.training.error}" if self.training.error else None
+
     def estimate(self) -> float:
         return len(self.context.split("test")) * self.context.pass_seconds(self.subject)
 
