@@ -164,6 +164,9 @@ def test_paths_in_a_suite_are_relative_to_it(cli, suite, scenes, project, monkey
     monkeypatch.chdir(project / "elsewhere")
     assert cli("run", file, "--only", "accuracy").done == ["train G", "score G"]
     assert cli("run", file, "--only", "accuracy", "--set", "data.path=../data").done == []
+    assert cli("run", file, "--only", "accuracy", "--set", "data={path: ../data}").done == []
+    for change in ("data={split: {seed: 1}}", "models.0={size: 32}"):  # these leave the suite's paths alone
+        assert cli("run", file, "--only", "accuracy", "--set", change).done == []
 
 
 def test_from_python(project):

@@ -69,8 +69,9 @@ def load(source: SuiteSource, overrides: Sequence[str] = ()) -> tuple[Suite, Ori
         if not equals or not dotted.strip():
             raise InputError(f"{option}: write KEY=VALUE, as in --set train.epochs=30.")
         key = tuple(int(part) if part.isdecimal() else part for part in dotted.strip().split("."))
-        values = _with(values, key, parse(text, option)[0], option)
-        overridden[key] = option
+        value = parse(text, option)[0]
+        values = _with(values, key, value, option)
+        overridden |= dict.fromkeys(_leaves(key, value), option)
 
     origin = Origin(file, lines, overridden)
     try:
@@ -86,6 +87,13 @@ def _find(path: Path) -> Path:
     if path.stem in shipped and path.as_posix() in (path.stem, f"suites/{path.stem}.yaml"):
         return shipped[path.stem]
     raise InputError(f"There is no suite file {path}. Give a YAML file, or one of: {', '.join(shipped)}.")
+
+
+def _leaves(key: Key, value: Any) -> list[Key]:
+    """The keys that an override sets. A mapping sets only those that it names."""
+    if not (isinstance(value, dict) and value):
+        return [key]
+    return [leaf for name, part in value.items() for leaf in _leaves((*key, name), part)]
 
 
 def _with(node: Any, key: Key, value: Any, option: str) -> Any:
