@@ -16,6 +16,24 @@ class Timing(BaseModel):
     p95: float
 
 
+class Layer(BaseModel):
+    """One stage of a model. Shapes are without the batch."""
+
+    name: str
+    operator: str
+    inputs: list[list[int]]
+    outputs: list[list[int]]
+    params: int
+    macs: int
+
+
+class Kernel(BaseModel):
+    """All the 2D convolutions of one kernel size, without their biases."""
+
+    weights: int
+    macs: int
+
+
 class Cost(BaseModel):
     params: int | None = None
     macs: int | None = None
@@ -23,6 +41,18 @@ class Cost(BaseModel):
     counters: dict[str, int | None] = {"thop": None, "ptflops": None}
     counter_errors: dict[str, str] = {}
     uncounted: list[str] = []  # operators that may multiply and have no formula
+    layers: list[Layer] = []
+    kernels: dict[str, Kernel] = {}
+    elements: dict[str, int] = {}  # outputs of BatchNorm, and of convolutions with a bias
+
+
+class AsPublished(BaseModel):
+    """Measured as the paper counted: at its size, for its classes, and with its meaning of FLOPs."""
+
+    size: int
+    classes: int
+    params: int
+    flops: int | None
 
 
 class Speed(BaseModel):
@@ -32,6 +62,7 @@ class Speed(BaseModel):
     timed_weights: Literal["trained", "untrained"] | None = None
     timed_at: str | None = None
     samples_ms: dict[str, list[float]] = {}
+    forward_shared_with: str | None = None  # an earlier row that is the same network
 
 
 class Training(BaseModel):
@@ -39,6 +70,7 @@ class Training(BaseModel):
     best_epoch: int
     seconds: float
     history: list[dict[str, Any]]
+    anchors: list[list[float]] | None = None
     device: str
     versions: dict[str, str]
 
@@ -49,15 +81,30 @@ class Quality(BaseModel):
     classes: dict[str, dict[str, float | None]] = {}
 
 
+class SeedResult(Quality):
+    seed: int
+    training: Training
+
+
 class Identity(BaseModel):
     name: str
+    label: str | None = None  # the name without what a grid adds to it
     model: str
     arguments: dict[str, Any]
     size: int
+    detects: bool = True
+    varied: dict[str, Any] = {}  # its grid values, and the training settings in which rows differ
+    previous: str | None = None  # the row that it is one step of an ablation away from
 
 
 class RowResult(Quality, Speed, Cost, Identity):
+    """Its accuracy is the mean over `seeds`, and its `training` that of the first."""
+
+    map50_sd: float | None = None
+    map50_95_sd: float | None = None
+    seeds: list[SeedResult] = []
     training: Training | None = None
+    as_published: AsPublished | None = None
     published: Published | None = None
     not_measured: dict[str, str] = {}  # why, for each of cost, latency and accuracy that has no figure
     errors: dict[str, str] = {}  # those of them that were tried and failed

@@ -1,5 +1,5 @@
 # Table 3 of the YOLO-ELWNet paper: five light backbones under YOLOv3's neck and head, on KITTI.
-# docs/models.md says which settings the paper states and which are our choice.
+# docs/papers.md says which settings the paper states and which are our choice.
 title: Lightweight backbones under YOLOv3
 
 paper:
@@ -8,6 +8,7 @@ paper:
     doi:10.1016/j.neucom.2025.129904, Table 3
   conditions: 416×416, two classes of KITTI, 100 epochs, FPS on an RTX 3060
   flops: 2 x thop
+  counted: {size: 416, classes: 2}
 
 conditions: {size: 416}
 

@@ -15,6 +15,7 @@ from archbench.data import kitti
 from archbench.data.augment import augment
 from archbench.data.dataset import Sample, digest
 from archbench.data.folder import open_dataset
+from archbench.data.known import KNOWN
 from archbench.data.pictures import read_picture
 from archbench.data.problems import Problems
 from archbench.data.splits import divide
@@ -149,7 +150,7 @@ def test_another_dataset_in_kittis_format_keeps_its_classes(tmp_path):
 
 
 def test_the_papers_split_sizes_whatever_the_order():
-    samples = [Sample(f"{n:06}", Path(), str(n), True, None) for n in range(kitti.PICTURES)]
+    samples = [Sample(f"{n:06}", Path(), str(n), (1, 1), True, None) for n in range(7481)]
     splits, _ = divide(samples, {}, PAPER.split, Problems())
     assert [len(part) for part in splits.values()] == [6060, 673, 748]
     assert divide(samples[::-1], {}, PAPER.split, Problems())[0] == splits
@@ -157,7 +158,7 @@ def test_the_papers_split_sizes_whatever_the_order():
 
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=80))
 def test_a_drawn_split_keeps_identical_pictures_together(contents):
-    samples = [Sample(str(n), Path(), str(content), True, None) for n, content in enumerate(contents)]
+    samples = [Sample(str(n), Path(), str(content), (1, 1), True, None) for n, content in enumerate(contents)]
     splits, _ = divide(samples, {}, PAPER.split, Problems())
     assert sum(map(len, splits.values())) == len(samples)
     assert sum(len({sample.digest for sample in part}) for part in splits.values()) == len(set(contents))
@@ -199,7 +200,7 @@ def test_augmented_boxes_follow_the_pixels(seed):
     picture, box = np.zeros((120, 300, 3), np.uint8), np.array([[40.0, 30, 130, 100]])
     picture[30:100, 40:130, 0] = 255
     truth = Truth(box, np.array([0]), np.array([False]), box)
-    settings = Augment(scale=(0.25, 2), aspect=0.3, hue=0, saturation=0, value=0)
+    settings = Augment(scale=(0.25, 2), aspect=0.3, flip_vertical=0.5, hue=0, saturation=0, value=0)
     canvas, moved = augment(picture, truth, 96, settings, np.random.default_rng(seed))
     rows, columns = np.nonzero(canvas[..., 0].astype(int) - canvas[..., 1] > 127)
     assert canvas.shape == (96, 96, 3)
@@ -210,6 +211,18 @@ def test_augmented_boxes_follow_the_pixels(seed):
         assert moved.ignored.tolist() == moved.boxes.tolist()
     else:
         assert min(len(set(rows)), len(set(columns))) <= 1
+
+
+def test_two_flips_and_nothing_else_give_the_four_versions_of_a_picture():
+    picture = np.random.default_rng(0).integers(0, 256, (32, 64, 3), np.uint8)
+    truth, settings = (
+        Truth(np.zeros((0, 4)), np.zeros(0), np.zeros(0), np.zeros((0, 4))),
+        load("helmets")[0].train.augment,
+    )
+    seen = {
+        augment(picture, truth, 64, settings, np.random.default_rng(n))[0][16:48].tobytes() for n in range(30)
+    }
+    assert seen == {picture[::down, ::across].tobytes() for down in (1, -1) for across in (1, -1)}
 
 
 def test_demo_scenes_repeat_and_vary():
@@ -238,4 +251,4 @@ def test_all_of_kittis_labels(shared):
         labels = [kitti.read(archive.extractfile(member).read()) for member in archive if member.isfile()]
     counts = Counter(item.name for file in labels for item in file.objects)
     assert (len(labels), counts.total(), counts["Car"], counts["DontCare"]) == (7481, 51865, 28742, 11295)
-    assert {name.casefold() for name in counts} == kitti.TYPES
+    assert {name.casefold() for name in counts} == KNOWN["kitti"].classes

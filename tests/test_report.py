@@ -11,7 +11,7 @@ from pypdf import PdfReader
 from rich.console import Console
 
 import archbench
-from archbench.report import markdown, tables, terminal
+from archbench.report import markdown, published, tables, terminal
 from archbench.report.blocks import Table
 from archbench.report.metrics import FLOPS, FPS, PARAMS
 from archbench.report.write import write_report
@@ -54,9 +54,9 @@ def test_markdown_gives_back_any_text(text):
 
 
 def test_published_figures_stand_only_under_that_heading(results):
-    main, published = tables.main_table(results), tables.published_table(results)
+    main, (beside,) = tables.main_table(results), published.tables(results)
     assert [cell.text for cell in main.rows[0][1:3]] == ["not measured"] * 2
-    assert [c.title for c in published.columns if c.cells[0].text == "81.12"] == ["Published mAP@0.5"]
+    assert [c.title for c in beside.columns if c.cells[0].text == "81.12"] == ["Published mAP@0.5"]
 
 
 def test_a_narrow_terminal_cuts_no_number(results):

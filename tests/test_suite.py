@@ -2,13 +2,15 @@ import pytest
 
 from archbench import InputError
 from archbench.suite.load import load
+from archbench.suite.rows import expand
 
 
 @pytest.fixture
 def read(tmp_path):
     def write_and_load(text, *overrides):
         (tmp_path / "s.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load(tmp_path / "s.yaml", overrides)[0]
+        suite, origin = load(tmp_path / "s.yaml", overrides)
+        return suite, expand(suite, origin)
 
     return write_and_load
 
@@ -17,13 +19,13 @@ def read(tmp_path):
 def test_yaml_as_it_is_meant(read, encoding):
     text = "title: 模型\r\nmodels: [yolov3]\r\ntrain: {lr: 1e-3}\r\n"
     text += "data:\r\n  classes: {no: [on, 7]}\r\nlatency:\r\n"
-    suite = read(text.encode(encoding))
+    suite, _ = read(text.encode(encoding))
     assert (suite.title, suite.train.lr, suite.data.classes) == ("模型", 0.001, {"no": ["on", "7"]})
 
 
 def test_anchors_and_merges(read):
-    suite = read("models:\n- &base {model: yolov3, width: 0.5, name: A}\n- {<<: *base, name: B}")
-    assert [(row.name, row.arguments) for row in suite.models] == [
+    _, rows = read("models:\n- &base {model: yolov3, width: 0.5, name: A}\n- {<<: *base, name: B}")
+    assert [(row.name, row.arguments) for row in rows] == [
         ("A", {"width": 0.5}),
         ("B", {"width": 0.5}),
     ]
@@ -78,10 +80,10 @@ def test_wrong_documents(read, text, message):
 def test_set_wins_over_the_suite_and_keeps_the_rest(read):
     text = "models: [{model: yolov3}, elwnet-b]\ntrain: {epochs: 9, batch: 4, lr: 1}"
     changes = ["train={epochs: 2}", "train.augment.scale=[0.5,1]", "models.0.width=0.5", "train.lr=null"]
-    suite = read(text, *changes, "models.1.width=0.25")
+    suite, rows = read(text, *changes, "models.1.width=0.25")
     assert (suite.train.epochs, suite.train.batch, suite.train.lr) == (2, 4, 2e-3)
     assert suite.train.augment.scale == (0.5, 1)
-    assert [row.arguments for row in suite.models] == [{"width": 0.5}, {"width": 0.25}]
+    assert [row.arguments for row in rows] == [{"width": 0.5}, {"width": 0.25}]
 
 
 @pytest.mark.parametrize(
@@ -110,3 +112,93 @@ def test_backbones_is_the_papers_table_3(project):
         0,
     )
     assert [row.published.map50 for row in suite.models] == [0.8112, 0.7744, 0.7824, 0.7884, 0.7858]
+
+
+ABLATION = """
+train: {epochs: 9, augment: {hue: 0}}
+ablation:
+  base: {name: Base, model: yolov3, width: 0.5, published: {fps: 1}}
+  steps:
+    - {name: +CSS, backbone: elwnet}
+    - {box_loss: siou, width: null}
+    - {name: +Aug, train: {augment: {scale: [0.5, 1.5]}}}
+    - {name: +Long, train.epochs: 20, size: 64}
+"""
+
+
+def test_the_steps_of_an_ablation_add_up(read):
+    _, rows = read(ABLATION)
+    assert [row.name for row in rows] == ["Base", "+CSS", "+ box_loss siou, width null", "+Aug", "+Long"]
+    assert [row.previous for row in rows] == [None, *(row.name for row in rows[:-1])]
+    assert rows[1].arguments == {"width": 0.5, "backbone": "elwnet"} and rows[1].published is None
+    assert rows[4].arguments == {"backbone": "elwnet", "box_loss": "siou"}
+    assert [row.train.augment.scale[0] for row in rows] == [0.75, 0.75, 0.75, 0.5, 0.5]
+    assert [(row.train.epochs, row.size, row.train.augment.hue) for row in rows[3:]] == [
+        (9, 416, 0),
+        (20, 64, 0),
+    ]
+
+
+def test_a_grid_is_every_row_at_every_point(read):
+    _, rows = read(
+        "models: [a, {model: b, size: 9}]\ngrid: {size: [32, 64], train: {lr: [0.1, 1e-3]}, width: 2}"
+    )
+    assert [(row.label, row.size, row.train.lr) for row in rows] == [
+        (name, size, lr) for name in "ab" for size in (32, 64) for lr in (0.1, 0.001)
+    ]
+    assert rows[1].name == "a (size 32, lr 0.001)" and all(row.arguments == {"width": 2} for row in rows)
+    assert [row.name for row in read("grid: {model: [a, b], size: [32]}")[1]] == ["a", "b"]
+
+
+def test_an_ablation_is_repeated_at_each_point_of_a_grid(read):
+    _, rows = read(ABLATION, "grid.neck=[yolov3, csp-eb]")
+    assert [row.previous for row in rows[4:7]] == ["+Aug (neck yolov3)", None, "Base (neck csp-eb)"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            ABLATION + "    - {train: {epoch: 2}}",
+            r"line 10: unknown key `train.epoch`. Did you mean 'epochs'",
+        ),
+        (ABLATION + "    - {train: {flip: 1}}", r"line 10: .*Did you mean `train.augment.flip`"),
+        (ABLATION + "    - {train: {momentum: 0.9}}", r"line 10: .*needs `optimizer: sgd`"),
+        (ABLATION + "    - {name: Base}", r"line 10: 2 rows are named 'Base'"),
+        (ABLATION + "    - +SIoU", r"line 10: .*should be a mapping"),
+        (ABLATION + "    - {train.lr.x: 1, train.epochs.y: 2}", r"line 10: .*single value"),
+        ("ablation: {steps: [{width: 1}]}", r"`ablation.base` is missing"),
+        ("models: [a]\ngrid:\n  size: [32, big]", r"line 3: `size` should be a valid integer"),
+        ("models: [a]\ngrid: {size: []}", r"a list of different values"),
+        ("models: [a]\ngrid: {size: [32, 32]}", r"a list of different values"),
+        ("models: [a]\ngrid: {name: [x, y]}", r"cannot vary `name`"),
+        ("grid: {model: [a, 3]}", r"a model is a zoo name"),
+        ("models: [a]\ngrid: {" + ", ".join(f"k{n}: [1, 2]" for n in range(60)) + "}", r"may have 2,000"),
+        ("models: [a]\nseeds: 0", r"`seeds` should be greater"),
+        ("extends: s.yaml", r"line 1: suites extend one another in a circle"),
+        ("title: x\nextends: absent", r"line 2: There is no suite file .*absent"),
+        ("extends: [a, b]", r"names one suite"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_wrong_rows(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_extends_states_only_what_differs(read):
+    suite, rows = read("extends: backbones\ntrain: {epochs: 2}\ndata: {classes: [Car]}", "train.batch=4")
+    assert (suite.train.epochs, suite.train.batch, suite.train.optimizer) == (2, 4, "adam")
+    assert suite.data.classes == {"Car": ["Car"]} and len(rows) == 5 and suite.paper and suite.title is None
+    suite, rows = read("extends: ablation\nmodels: [yolov4]")
+    assert [row.name for row in rows] == ["yolov4"] and suite.paper is None and suite.train.batch == 32
+
+
+def test_each_value_remembers_its_own_file(tmp_path):
+    (tmp_path / "common").mkdir()
+    (tmp_path / "common/base.yaml").write_text("data: {path: here}\ntrain:\n  lr: -1\nmodels: [n.py:f]")
+    (tmp_path / "s.yaml").write_text("extends: common/base.yaml\ndata: {split: {seed: 1}}")
+    with pytest.raises(InputError, match=r"base\.yaml, line 3: `train.lr`"):
+        load(tmp_path / "s.yaml")
+    _, origin = load(tmp_path / "s.yaml", ["train.lr=1"])
+    assert origin.folder("data", "path") == origin.folder("models", 0, "model") == tmp_path / "common"

@@ -1,3 +1,6 @@
+import math
+
+import numpy as np
 import pytest
 import torch
 
@@ -6,9 +9,11 @@ from archbench.data.folder import open_dataset
 from archbench.runtimes.machine import Machine
 from archbench.suite.load import load
 from archbench.suite.schema import Conditions, Data, Train
-from archbench.train import Trainer, finished_epochs, loop
+from archbench.train import Trainer, anchors_of, finished_epochs, loop
+from archbench.train.anchors import cluster
+from archbench.train.average import Average
 from archbench.train.batches import Batches
-from archbench.train.schedule import learning_rate
+from archbench.train.schedule import batches_a_step, learning_rate, make_optimizer, tune
 from user_nets import Guesser
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -66,14 +71,19 @@ def test_the_best_epoch_is_kept_and_not_the_last(samples, tmp_path):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_an_interrupted_training_ends_as_an_unbroken_one(samples, tmp_path, monkeypatch, device):
+@pytest.mark.parametrize(
+    "recipe", [{}, {"optimizer": "sgd", "ema": 0.9999, "effective_batch": 24, "warmup": 0.5}]
+)
+def test_an_interrupted_training_ends_as_an_unbroken_one(samples, tmp_path, monkeypatch, device, recipe):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    unbroken = trainer(samples, device).fit(scripted(1, 2, 3), tmp_path / "a")
+    unbroken = trainer(samples, device, **recipe).fit(scripted(1, 2, 3), tmp_path / "a")
     with pytest.raises(KeyboardInterrupt):
-        trainer(samples, device).fit(scripted(1), tmp_path / "b")
+        trainer(samples, device, **recipe).fit(scripted(1), tmp_path / "b")
     assert finished_epochs(tmp_path / "b") == 1
     seen = []
-    resumed = trainer(samples, device).fit(scripted(2, 3), tmp_path / "b", lambda at, _: seen.append(at))
+    resumed = trainer(samples, device, **recipe).fit(
+        scripted(2, 3), tmp_path / "b", lambda at, _: seen.append(at)
+    )
     assert seen == [0.25, 0.5, 0.75, 1]
     slack = 0 if device == "cpu" else 2e-2
     torch.testing.assert_close(resumed.best_weights, unbroken.best_weights, rtol=slack, atol=slack)
@@ -98,3 +108,77 @@ def test_bf16_gives_nearly_the_loss_of_fp32(samples, tmp_path, device):
 def test_the_quickstart_learns(cli):
     rows = cli("run", "quickstart", "--json").json["rows"]
     assert len(rows) >= 3 and all(row["map50"] >= 0.7 and not row["not_measured"] for row in rows)
+
+
+def test_sgd_warms_up_as_the_helmet_recipe_says():
+    recipe, model = load("helmets")[0].train, Guesser(2)
+    optimizer, names = make_optimizer(model, recipe), {p: name for name, p in model.named_parameters()}
+
+    def settings(step):
+        tune(optimizer, recipe, step, 1000)
+        groups = {names[p]: group for group in optimizer.param_groups for p in group["params"]}
+        chosen = [groups[f"layers.{name}"] for name in ("0.weight", "1.weight", "1.bias")]
+        assert [group["weight_decay"] for group in chosen] == [5e-4, 0, 0] and chosen[0]["nesterov"]
+        return [chosen[0]["lr"], chosen[2]["lr"], chosen[0]["momentum"], batches_a_step(recipe, step, 1000)]
+
+    assert settings(0) == pytest.approx([0, 0.1, 0.8, 1], abs=1e-4)
+    assert settings(999) == pytest.approx([0.01 / 3, 0.07, 0.8 + 0.137 / 3, 2], abs=1e-5)
+    assert settings(150_000) == pytest.approx([0.0055, 0.0055, 0.937, 4])
+    assert settings(299_999) == pytest.approx([0.001, 0.001, 0.937, 4])
+
+
+def test_gradients_of_several_batches_make_one_step(samples, tmp_path):
+    fitting = trainer(samples, batch=2, effective_batch=6, warmup=0, epochs=1)
+    fitting.fit(scripted(0), tmp_path / "a")
+    assert {int(state["step"]) for state in fitting.optimizer.state.values()} == {3}  # of 3, 3 and 2 batches
+
+
+def test_the_average_in_closed_form():
+    model = torch.nn.BatchNorm2d(1)
+    average, expected = Average(model, 0.9999), 0.0
+    for update in range(1, 500):
+        model.running_mean.fill_(update)
+        average.update()
+        decay = 0.9999 * (1 - math.exp(-update / 2000))
+        expected = decay * expected + (1 - decay) * update
+    with average.in_place():
+        assert model.running_mean.item() == pytest.approx(expected) != 499
+    assert model.running_mean.item() == 499
+
+
+def test_the_averaged_weights_are_kept_and_do_not_steer_training(samples, tmp_path):
+    plain, averaged = (trainer(samples, ema=ema) for ema in (0, 0.9999))
+    kept = [
+        t.fit(scripted(1, 2, 3), tmp_path / "a").best_weights["layers.0.weight"] for t in (plain, averaged)
+    ]
+    assert averaged.model.layers[0].weight.equal(plain.model.layers[0].weight)
+    assert kept[1].equal(averaged.average.weights["layers.0.weight"]) and not kept[0].equal(kept[1])
+
+
+def test_kmeans_finds_planted_sizes():
+    planted = np.array([[10, 20], [60, 15], [40, 80], [150, 100]])
+    sides = planted.repeat(200, 0) + np.random.default_rng(0).normal(0, 1, (800, 2))
+    assert cluster(np.vstack([sides, np.ones((500, 2))]), 4) == pytest.approx(planted, abs=0.3)
+    assert cluster(planted[:2].repeat(9, 0).astype(float), 3).tolist() == [[10, 20], [10, 20], [60, 15]]
+
+
+@pytest.mark.parametrize(("name", "count"), [("yolov5n", 9), ("yolov3-tiny", 6), ("yolox-m", 0)])
+def test_anchors_are_fitted_in_input_pixels_and_saved(samples, name, count):
+    model = trainer(samples, build=lambda: archbench.create_model(name, width=0.125), anchors="kmeans").model
+    sides = np.concatenate([s.truth.boxes[:, 2:] - s.truth.boxes[:, :2] for s in samples]) * 64 / 256
+    again = archbench.create_model(name, width=0.125)
+    again.load_state_dict(model.state_dict())
+    assert anchors_of(again) == (pytest.approx(cluster(sides, count)) if count else None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["yolov4", "yolov5s", "yolov5m-r5", "yolox-m", "centernet-r50"])
+def test_each_family_learns_demo(name, tmp_path_factory):
+    """The quickstart shows it for YOLOv3."""
+    folder = tmp_path_factory.getbasetemp() / "families"
+    suite = {
+        "models": [{"model": name, "width": 0.25}],
+        "conditions": {"size": 128},
+        "train": {"epochs": 5, "validate_every": 5, "anchors": "kmeans"},
+    }
+    assert archbench.run(suite, data="demo", only="accuracy", store=folder, out=folder).rows[0].map50 >= 0.6

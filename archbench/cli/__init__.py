@@ -10,9 +10,10 @@ from archbench import __version__
 from archbench.cli.models import models
 from archbench.cli.profile import profile
 from archbench.cli.run import run
+from archbench.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (run, models, profile):
+for command in (run, models, profile, verify):
     app.command()(command)
 
 

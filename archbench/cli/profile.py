@@ -12,6 +12,9 @@ def profile(
         int, typer.Option(min=1, help="Passed as num_classes to a builder that takes it.")
     ] = 2,
     only: Annotated[str, typer.Option(metavar="STEPS", help="The steps to measure.")] = "cost,latency",
+    layers: Annotated[
+        bool, typer.Option("--layers", help="Show each stage's shape, parameters and MACs.")
+    ] = False,
     device: Annotated[str, typer.Option(help=DEVICE_HELP)] = "auto",
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads.", show_default="torch's")] = None,
     as_json: AsJson = False,
@@ -21,19 +24,19 @@ def profile(
         from archbench.api import profile_run
         from archbench.report import tables
         from archbench.report.terminal import show
+        from archbench.results import Cost, Speed
 
-        results = profile_run(
-            model, {"size": size, "device": device, "threads": threads}, classes, only, progress
-        )
+        conditions = {"size": size, "device": device, "threads": threads}
+        results = profile_run(model, conditions, classes, f"{only},cost" if layers else only, progress)
     row = results.rows[0]
     if as_json:
-        fields = row.model_dump(
-            mode="json", exclude={"map50", "map50_95", "classes", "training", "published"}
-        )
+        shown = {"name", "model", "arguments", "size", "not_measured", "errors"}
+        fields = row.model_dump(mode="json", include={*shown, *Cost.model_fields, *Speed.model_fields})
         fields["not_measured"].pop("accuracy")
         print_json({**fields, "conditions": results.conditions})
     elif row.macs is not None or row.latency_ms:
-        for table in filter(None, (tables.cost_table(results), tables.latency_table(results))):
+        stages = tables.layer_table(row) if layers and row.layers else None
+        for table in filter(None, (stages, tables.cost_table(results), tables.latency_table(results))):
             show(table, plain_console())
         show(tables.main_table(results, accuracy=False), plain_console())
     for error in dict.fromkeys(row.errors.values()):

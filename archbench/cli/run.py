@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 def run(
-    suite: Annotated[str, typer.Argument(help="A YAML file, or a shipped suite: quickstart, backbones.")],
+    suite: Annotated[
+        str,
+        typer.Argument(help="A YAML file, or quickstart, backbones, ablation, detectors, helmets or blocks."),
+    ],
     data: Annotated[
         str | None, typer.Option(metavar="PATH|demo", help="A KITTI or Pascal VOC folder, or demo.")
     ] = None,
@@ -98,16 +101,16 @@ def _show_jobs(plan: "Plan", seconds: float, as_json: bool) -> None:
 
 
 def _show_results(results: "Results", out: Path, as_json: bool) -> None:
-    from archbench.report import tables
+    from archbench.report import published, tables
     from archbench.report.terminal import show
 
     console = plain_console(stderr=as_json)
     if as_json:
         print_json(results.model_dump(mode="json"))
     else:
-        for make in (tables.cost_table, tables.latency_table, tables.main_table):
-            if table := make(results):
-                show(table, console)
+        details = [tables.cost_table(results), tables.latency_table(results), *published.tables(results)]
+        for table in filter(None, [*details, tables.main_table(results), tables.ablation_table(results)]):
+            show(table, console)
     if results.accuracy_command:
         console.print(f"\nTo measure mAP:\n  {results.accuracy_command}", soft_wrap=True)
     console.print(f"\nWrote results.json, report.pdf, report.md and bars.png in {out}", soft_wrap=True)

@@ -1,29 +1,42 @@
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import torch
 from torch import nn
 
+from archbench.cost.breakdown import Breakdown
 from archbench.cost.counters import COUNTERS
 from archbench.cost.macs import count_macs
 from archbench.errors import describe
 from archbench.results import Cost
 
 
-def count(build: Callable[[], nn.Module], size: int) -> Cost:
-    """The cost of one RGB picture of `size` x `size`. `build` makes a new model for each counter."""
-    picture = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
-    model = build().cpu().eval()
+def count(
+    build: Callable[[], nn.Module],
+    size: int,
+    channels: int = 3,
+    device: str = "cpu",
+    skipped: Container[str] = (),
+) -> Cost:
+    """The cost of one input of `size` x `size`. `build` makes a new model for each counter.
+
+    On the device "meta" only shapes are worked out, which suits a model whose path depends on no value.
+    """
+    picture = torch.rand(1, channels, size, size, generator=torch.Generator().manual_seed(0)).to(device)
+    model = build().to(device).eval()
     params = _parameters(model)
     # The counter follows modules through autograd, and trips over a view of a parameter without it.
     for parameter in model.parameters():
         parameter.requires_grad_(False)
-    macs, uncounted = count_macs(model, picture)
+    breakdown = Breakdown(model)
+    macs, uncounted = count_macs(model, picture, breakdown)
     counters: dict[str, int | None] = {}
     errors = {}
     for name, counter in COUNTERS.items():
+        if name in skipped:
+            continue
         try:
-            counters[name] = counter(build().cpu().eval(), picture)
+            counters[name] = counter(build().to(device).eval(), picture)
         except Exception as error:
             counters[name], errors[name] = None, describe(error)
     return Cost(
@@ -33,6 +46,9 @@ def count(build: Callable[[], nn.Module], size: int) -> Cost:
         counters=counters,
         counter_errors=errors,
         uncounted=uncounted,
+        layers=breakdown.layers(params, macs),
+        kernels=breakdown.kernels(),
+        elements=breakdown.elements,
     )
 
 

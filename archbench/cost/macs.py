@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
+
+from archbench.cost.breakdown import Breakdown
 
 Shape = Sequence[int]
 aten = torch.ops.aten
@@ -79,10 +81,13 @@ def _unfused() -> Iterator[None]:
         torch.backends.mkldnn.enabled = onednn
 
 
-def count_macs(model: nn.Module, picture: Tensor) -> tuple[int, list[str]]:
+def count_macs(
+    model: nn.Module, picture: Tensor, breakdown: Breakdown | None = None
+) -> tuple[int, list[str]]:
     """The MACs of one forward pass, and the operators that may multiply but have no formula."""
     counter = FlopCounterMode(display=False, custom_mapping=FORMULAS)
-    with torch.no_grad(), _unfused(), _Recorder() as recorder, counter:
+    watching = breakdown.watching(lambda: counter.get_total_flops() // 2) if breakdown else nullcontext()
+    with torch.no_grad(), _unfused(), _Recorder() as recorder, counter, watching:
         model(picture)
     unknown = [str(operator) for operator in recorder.operators if operator not in counter.flop_registry]
     return counter.get_total_flops() // 2, sorted(filter(_may_multiply, unknown))

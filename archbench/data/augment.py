@@ -1,4 +1,4 @@
-"""Random scale, aspect, position, flip and colour for a training picture."""
+"""Random scale, aspect, position, flips and colour for a training picture."""
 
 from typing import cast
 
@@ -17,26 +17,28 @@ def augment(
     height, width = picture.shape[:2]
     across, down = random.uniform(1 - settings.aspect, 1 + settings.aspect, 2)
     resized = fit(width * across, height * down, size * random.uniform(*settings.scale))
-    x, y = (round(random.random() * (size - side)) for side in resized)
+    x, y = (round((0.5 + (random.random() - 0.5) * settings.shift) * (size - side)) for side in resized)
     placement = Placement((width, height), resized, (x, y), size)
     canvas = placement.draw(picture)
     boxes, ignored = placement.to_canvas(truth.boxes), placement.to_canvas(truth.ignored)
-    if random.random() < settings.flip:
-        canvas, boxes, ignored = (
-            cast(Picture, cv2.flip(canvas, 1)),
-            _mirror(boxes, size),
-            _mirror(ignored, size),
-        )
+    for axis, chance in enumerate((settings.flip, settings.flip_vertical)):
+        if random.random() < chance:
+            canvas = cast(Picture, cv2.flip(canvas, 1 - axis))
+            boxes, ignored = _mirror(boxes, size, axis), _mirror(ignored, size, axis)
     gains = 1 + random.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.value)
     kept = (boxes[:, 2:] - boxes[:, :2] > 1).all(1)
     return _recolour(canvas, gains), Truth(boxes[kept], truth.labels[kept], truth.difficult[kept], ignored)
 
 
-def _mirror(boxes: Floats, size: int) -> Floats:
-    return boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (size, 0, size, 0)
+def _mirror(boxes: Floats, size: int, axis: int) -> Floats:
+    mirrored = boxes.copy()
+    mirrored[:, [axis, axis + 2]] = size - boxes[:, [axis + 2, axis]]
+    return mirrored
 
 
 def _recolour(picture: Picture, gains: Floats) -> Picture:
+    if (gains == 1).all():
+        return picture  # the way to HSV and back would round its colours
     table = (np.arange(256)[:, None] * gains).round()
     table[:, 0] %= 180  # OpenCV's hue circle
     hsv = cv2.LUT(cv2.cvtColor(picture, cv2.COLOR_RGB2HSV), table.clip(0, 255).astype(np.uint8)[None])

@@ -14,6 +14,7 @@ class Sample:
     name: str
     path: Path
     digest: str  # of the picture's file
+    size: tuple[int, int]  # width and height
     upright: bool  # whether the boxes were drawn on the picture as its EXIF orientation turns it
     truth: Truth
 

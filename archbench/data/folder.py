@@ -10,34 +10,34 @@ from archbench.boxes import Truth
 from archbench.data import kitti, voc
 from archbench.data.classes import IGNORED, number_classes
 from archbench.data.dataset import Dataset, Sample
+from archbench.data.known import KNOWN
 from archbench.data.layout import Box, Labels, Layout, listing
 from archbench.data.pictures import SUFFIXES, Facts, check_pictures, read_picture
 from archbench.data.problems import Problems
 from archbench.data.splits import divide
 from archbench.errors import InputError
 from archbench.progress import Advance, unwatched
-from archbench.suite.schema import Data, Split
+from archbench.suite.schema import Data
 
 SEARCH_DEPTH = 4
 MAX_LABEL_BYTES = 16_000_000
 
 
 def open_dataset(
-    root: Path, settings: Data, cache: Path, advance: Advance = unwatched
+    root: Path, settings: Data, cache: Path, advance: Advance = unwatched, otherwise: Data | None = None
 ) -> tuple[Dataset, bool]:
     """The dataset under `root`, and whether it is the one that `settings` were written for.
 
-    If it is not, it keeps its own classes and the default split.
+    If it is not, its classes and split are those of `otherwise`, or its own classes and the default split.
     """
     layout, problems = _find(root), Problems()
     entries = _read(layout, cache, problems, advance)
     names = [item.name for _, _, labels in entries for item in labels.objects]
-    intended = settings.dataset is None or (
-        layout.format == "kitti" and {name.casefold() for name in names} <= kitti.TYPES
-    )
-    classes, numbers = number_classes(names, settings.classes if intended else None, problems)
+    if not (intended := settings.dataset is None or KNOWN[settings.dataset].is_it(layout.format, names)):
+        settings = otherwise or Data()
+    classes, numbers = number_classes(names, settings.classes, problems)
     samples = [_sample(path, facts, labels, numbers, problems) for path, facts, labels in entries]
-    splits, method = divide(samples, layout.lists, settings.split if intended else Split(), problems)
+    splits, method = divide(samples, layout.lists, settings.split, problems)
     for name, part in splits.items():
         if not any((~sample.truth.difficult).any() for sample in part) or (name == "train" and len(part) < 2):
             raise InputError(
@@ -149,4 +149,4 @@ def _sample(
         np.array(difficult, np.bool_),
         np.array(ignored, np.float64).reshape(-1, 4),
     )
-    return Sample(path.stem, path, facts.digest, upright, truth)
+    return Sample(path.stem, path, facts.digest, (width, height), upright, truth)

@@ -5,9 +5,6 @@ from pathlib import Path
 
 from archbench.data.layout import Labels, Layout, Object, listing, parse_box
 
-PICTURES = 7481
-TYPES = {"car", "van", "truck", "pedestrian", "person_sitting", "cyclist", "tram", "misc", "dontcare"}
-
 
 def find(folders: Sequence[Path]) -> list[Layout]:
     """Each `label_2` with its `image_2`: beside it, or where the two archives were unpacked apart."""

@@ -8,7 +8,7 @@ import re
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,16 @@ from torch import nn
 from archbench.errors import InputError, suggest
 from archbench.models.fingerprint import fingerprint
 from archbench.models.userfile import UserFile
+from archbench.suite.rows import training_homes
+from archbench.suite.schema import Step
 from archbench_zoo import MODELS, register
+from archbench_zoo.assembly import TRAINING_ARGUMENTS
+from archbench_zoo.units import UNITS
 
 __all__ = ["Source", "create_model", "list_models", "register", "resolve"]
 
 DEFAULT_CLASSES = 2
+BLOCK = "block:"
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,16 @@ class Source:
         return self.file is None and self._module.startswith("archbench_zoo.")
 
     @property
+    def channels(self) -> int:
+        """Of its input: a picture's three, or the features that a block takes."""
+        return self._all_arguments()["channels"] if self.builder in UNITS.values() else 3
+
+    def _all_arguments(self) -> dict[str, Any]:
+        bound = inspect.signature(self.builder).bind(**self.arguments)
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    @property
     def _module(self) -> str:
         return getattr(getattr(self.builder, "func", self.builder), "__module__", None) or ""
 
@@ -48,7 +63,7 @@ class Source:
         """Pass `num_classes` if the builder takes it, unless the row gives its own."""
         if "num_classes" not in inspect.signature(self.builder).parameters:
             return self
-        return Source(self.label, self.builder, {"num_classes": classes, **self.arguments}, self.file)
+        return replace(self, arguments={"num_classes": classes, **self.arguments})
 
     def build(self) -> nn.Module:
         """A model that the caller may change freely."""
@@ -83,9 +98,7 @@ class Source:
             return {"live": uuid.uuid4().hex}  # its code cannot be known, so nothing of it is ever reused
         modules = {self._module, *(type(layer).__module__ for layer in model.modules())}
         if self.file is None:
-            bound = inspect.signature(self.builder).bind(**self.arguments)
-            bound.apply_defaults()
-            return {"code": fingerprint(modules), "arguments": dict(bound.arguments)}
+            return {"code": fingerprint(modules), "builder": self._name, "arguments": self._all_arguments()}
         # A user's builder may also read files or use libraries, which shows in the layers or the weights.
         built = hashlib.sha256(re.sub(r"0x[0-9a-fA-F]+", "", repr(model)).encode())
         for tensor in model.state_dict().values():
@@ -93,8 +106,29 @@ class Source:
                 built.update(tensor.cpu().to_dense().contiguous().flatten().view(torch.uint8).numpy().data)
         with self._imports():
             code = fingerprint({self.file.module.__name__, *modules}, self.file.root)
-        name = self.label.rpartition(":")[2]
-        return {"code": code, "builder": name, "arguments": dict(self.arguments), "built": built.hexdigest()}
+        return {
+            "code": code,
+            "builder": self._name,
+            "arguments": dict(self.arguments),
+            "built": built.hexdigest(),
+        }
+
+    def network(self, identity: dict[str, Any]) -> dict[str, Any]:
+        """`identity`, less the arguments that matter only in training."""
+        if not self.in_zoo:
+            return identity
+        kept = {
+            name: value for name, value in identity["arguments"].items() if name not in TRAINING_ARGUMENTS
+        }
+        return {**identity, "arguments": kept}
+
+    @property
+    def _name(self) -> str:
+        return (
+            self.label.rpartition(":")[2]
+            if self.file
+            else getattr(self.builder, "func", self.builder).__name__
+        )
 
 
 def _copy(model: nn.Module) -> nn.Module:
@@ -112,12 +146,15 @@ def resolve(model: str | Callable[..., Any], arguments: Mapping[str, Any], folde
         source = Source(getattr(model, "__name__", "model"), model, arguments)
     elif model in MODELS:
         source = Source(model, MODELS[model].build, arguments)
+    elif model.startswith(BLOCK) and model.removeprefix(BLOCK) in UNITS:
+        source = Source(model, UNITS[model.removeprefix(BLOCK)], arguments)
     elif match := re.fullmatch(r"(.+\.py)(?::(.*))?", model):
         file = UserFile(folder / Path(match[1]).expanduser())
         source = Source(model, _builder(file, match[1], match[2]), arguments, file)
     else:
+        known = [BLOCK + name for name in UNITS] if model.startswith(BLOCK) else MODELS
         raise InputError(
-            f"There is no model {model!r}. {suggest(model, MODELS)} `archbench models` lists the zoo; "
+            f"There is no model {model!r}. {suggest(model, known)} `archbench models` lists the zoo; "
             "your own model is path/to/file.py:callable."
         )
     _check_arguments(source)
@@ -143,7 +180,8 @@ def _check_arguments(source: Source) -> None:
     if not any(p.kind == p.VAR_KEYWORD for p in parameters):
         for name in source.arguments:
             if name not in named:
-                remedy = suggest(name, ["name", "size", "published", *named])
+                home = training_homes().get(name)
+                remedy = f"Did you mean `{home}`?" if home else suggest(name, [*Step.model_fields, *named])
                 raise InputError(f"unknown key `{name}`: {source.label} has no such argument. {remedy}")
     for name, parameter in named.items():
         if parameter.default is parameter.empty and name not in {"num_classes", *source.arguments}:

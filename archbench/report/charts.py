@@ -34,8 +34,9 @@ def write_bars(rows: Sequence[RowResult], stem: Path) -> None:
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(7.2, 0.6 + pitch * len(rows)), layout="constrained")
-        panels = figure.subplots(1, 4, sharey=True)
-        for axes, metric in zip(panels, (MAP50, FPS, PARAMS, FLOPS), strict=True):
+        metrics = [*([MAP50] if any(row.detects for row in rows) else []), FPS, PARAMS, FLOPS]
+        panels = figure.subplots(1, len(metrics), sharey=True)
+        for axes, metric in zip(panels, metrics, strict=True):
             _panel(axes, metric, rows)
         panels[0].set_yticks(range(len(rows)), labels)
         panels[0].set_ylim(len(rows) - 0.4, -0.6)
@@ -51,7 +52,7 @@ def _panel(axes: Axes, metric: Metric, rows: Sequence[RowResult]) -> None:
         end = value or 0.0
         if value is not None:
             axes.barh(place, value, 0.68, color=COLOURS[place % len(COLOURS)])
-            if interval := metric.interval(row):
+            if interval := metric.bounds(row):
                 low, end = interval
                 axes.errorbar(
                     value, place, xerr=[[value - low], [end - value]], color="black", lw=0.7, capsize=2

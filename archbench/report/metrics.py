@@ -24,15 +24,28 @@ class Metric:
     best: Callable[[list[float]], float] | None = None
     interval: Callable[[RowResult], Interval | None] = lambda _: None
     partial: Callable[[RowResult], bool] = lambda _: False  # whether the value is only a lower bound
+    spread: Callable[[RowResult], float | None] = lambda _: None  # the standard deviation over seeds
     absent: str = NOT_MEASURED
+    places: int | None = None
 
     def values(self, rows: Sequence[RowResult]) -> list[float | None]:
         return [None if (value := self.value(row)) is None else value * self.scale for row in rows]
 
+    def decimals(self, rows: Sequence[RowResult]) -> int:
+        if self.places is not None:
+            return self.places
+        return 2 if self.unit == "%" else decimals(self.values(rows))
+
+    def bounds(self, row: RowResult) -> Interval | None:
+        """In the unit shown: the interval, or else the mean less and plus its spread."""
+        if (spread := self.spread(row)) is not None and (value := self.value(row)) is not None:
+            return (value - spread) * self.scale, (value + spread) * self.scale
+        return self.interval(row)
+
     def column(self, rows: Sequence[RowResult]) -> Column:
         """The best value is marked, and any that reads the same or whose interval overlaps its own."""
         values = self.values(rows)
-        places = 2 if self.unit == "%" else decimals(values)
+        places = self.decimals(rows)
         ranked = {
             n: value for n, value in enumerate(values) if value is not None and not self.partial(rows[n])
         }
@@ -46,14 +59,14 @@ class Metric:
             text = f"{value:,.{places}f}"
             if self.partial(row):
                 return Cell(f"≥ {text}")
-            return Cell(
-                text, leader is not None and (text == f"{best:,.{places}f}" or self._overlap(row, leader))
-            )
+            marked = leader is not None and (text == f"{best:,.{places}f}" or self.overlap(row, leader))
+            spread = self.spread(row)
+            return Cell(text if spread is None else f"{text} ± {spread * self.scale:.{places}f}", marked)
 
         return Column(self.title, list(map(cell, rows, values)), unit=self.unit)
 
-    def _overlap(self, row: RowResult, leader: RowResult) -> bool:
-        ours, theirs = self.interval(row), self.interval(leader)
+    def overlap(self, row: RowResult, leader: RowResult) -> bool:
+        ours, theirs = self.bounds(row), self.bounds(leader)
         return bool(ours and theirs and ours[0] <= theirs[1] and theirs[0] <= ours[1])
 
 
@@ -62,8 +75,8 @@ def _fps_interval(row: RowResult) -> Interval | None:
     return (1000 / timing.high, 1000 / timing.low) if timing else None
 
 
-MAP50 = Metric("mAP@0.5", "%", lambda row: row.map50, 100, max)
-MAP50_95 = Metric("mAP@0.5:0.95", "%", lambda row: row.map50_95, 100, max)
+MAP50 = Metric("mAP@0.5", "%", lambda row: row.map50, 100, max, spread=lambda row: row.map50_sd)
+MAP50_95 = Metric("mAP@0.5:0.95", "%", lambda row: row.map50_95, 100, max, spread=lambda row: row.map50_95_sd)
 FPS = Metric("FPS", "", lambda row: row.fps, 1, max, _fps_interval)
 PARAMS = Metric("Params", "M", lambda row: row.params, 1e-6, min)
 FLOPS = Metric(

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from archbench.report.blocks import NOT_MEASURED, Cell, Column, Table
 from archbench.report.metrics import FLOPS, FPS, MAP50, MAP50_95, PARAMS, Metric
 from archbench.results import Results, RowResult, Timing
+from archbench.suite.rows import show
 
 PROTOCOLS = {"coco": "COCO (101 points)", "voc": "Pascal VOC (all points)", "voc07": "VOC07 (11 points)"}
 STEPS = {"cost": "Cost", "latency": "Latency", "accuracy": "mAP"}
@@ -20,10 +20,15 @@ def count_column(title: str, counts: Iterable[int | None]) -> Column:
     return Column(title, [Cell(NOT_MEASURED, absent=True) if n is None else Cell(f"{n:,}") for n in counts])
 
 
-def _names(rows: Sequence[RowResult]) -> list[Column]:
-    """A condition that rows vary is a column."""
-    sizes = [count_column("Size", (row.size for row in rows))] if len({row.size for row in rows}) > 1 else []
-    return [text_column("Model", (row.name for row in rows)), *sizes]
+def names(rows: Sequence[RowResult]) -> list[Column]:
+    """Each row's name, and a column for each condition in which the rows differ."""
+    columns = [text_column("Model", (row.label or row.name for row in rows))]
+    if len({row.size for row in rows}) > 1:
+        columns.append(count_column("Size", (row.size for row in rows)))
+    for key in dict.fromkeys(key for row in rows for key in row.varied if key != "size"):
+        title = key.rpartition(".")[2].replace("_", " ").capitalize()
+        columns.append(text_column(title, (show(row.varied.get(key)) for row in rows)))
+    return columns
 
 
 def input_size(results: Results) -> str:
@@ -32,17 +37,23 @@ def input_size(results: Results) -> str:
 
 def main_table(results: Results, *, accuracy: bool = True) -> Table:
     rows, conditions = results.rows, results.conditions
+    accuracy = accuracy and any(row.detects for row in rows)
     threads = f", threads: {conditions['threads']}" if conditions["device"] == "cpu" else ""
     notes = [
         f"Input {input_size(results)}, {conditions['precision']}, batch {conditions['batch']}, "
         f"on {conditions['device_name']}{threads}."
     ]
     if results.data and any(row.map50 is not None for row in rows):
+        seeds = conditions["seeds"]
         notes.append(
             f"mAP is by the {PROTOCOLS[conditions['accuracy']['protocol']]} protocol, on "
-            f"{results.data.pictures['test']:,} test pictures of {results.data.name}, after "
-            f"one training a row (epochs: {conditions['train']['epochs']}). "
-            "Another seed would give other figures."
+            f"{results.data.pictures['test']:,} test pictures of {results.data.name}"
+            + ("" if "train.epochs" in rows[0].varied else f" (epochs: {conditions['train']['epochs']})")
+            + (
+                f". It is the mean ± the standard deviation of {seeds} trainings a row."
+                if seeds > 1
+                else ". Each row was trained once, and another seed would give other figures."
+            )
         )
     if any(row.pipeline_ms for row in rows):
         notes.append("FPS is 1000 over the median milliseconds from picture to boxes.")
@@ -52,10 +63,12 @@ def main_table(results: Results, *, accuracy: bool = True) -> Table:
         metric.column(rows) for metric in (*((MAP50, MAP50_95) if accuracy else ()), FPS, PARAMS, FLOPS)
     ]
     if any(cell.best for column in columns for cell in column.cells):
-        notes.append("Bold marks the best value, and any FPS whose 95% interval overlaps the best one's.")
+        notes.append(
+            "Bold marks the best value, and any whose spread or 95% interval overlaps the best one's."
+        )
     return Table(
         results.title,
-        [*_names(rows), *columns],
+        [*names(rows), *columns],
         [*notes, *results.notes, *_gaps(rows, accuracy), *_uncounted(rows)],
     )
 
@@ -68,8 +81,8 @@ def _gaps(rows: Sequence[RowResult], accuracy: bool) -> Iterator[str]:
                 gaps[STEPS[step], "failed" if step in row.errors else "was not measured", reason].append(
                     row.name
                 )
-    for (step, verb, reason), names in gaps.items():
-        which = "" if len(names) == len(rows) else f" for {', '.join(names)}"
+    for (step, verb, reason), which_rows in gaps.items():
+        which = "" if len(which_rows) == len(rows) else f" for {', '.join(which_rows)}"
         yield f"{step} {verb}{which}: {reason.rstrip('.')}."
 
 
@@ -99,7 +112,7 @@ def cost_table(results: Results) -> Table | None:
         ),
         *_uncounted(rows),
     ]
-    return Table("Cost", [*_names(rows), *columns], notes)
+    return Table("Cost", [*names(rows), *columns], notes)
 
 
 def latency_table(results: Results) -> Table | None:
@@ -111,6 +124,11 @@ def latency_table(results: Results) -> Table | None:
     notes = [
         f"Medians with their 95% intervals, from {len(rows[0].samples_ms['forward'])} samples a row"
         + (", taken in turn." if rows[1:] else ".")
+    ]
+    notes += [
+        f"{row.name} is the network of {row.forward_shared_with}, and shares its forward time."
+        for row in rows
+        if row.forward_shared_with
     ]
     if detectors := [row for row in rows if row.pipeline_ms]:
         columns += _timing_columns("Picture to boxes", [row.pipeline_ms for row in rows], places)
@@ -125,7 +143,7 @@ def latency_table(results: Results) -> Table | None:
                 f"Timed with untrained weights. Each row passes its {settings['untrained_candidates']} "
                 "best-scoring boxes to NMS, so that all do the same work there."
             )
-    return Table("Latency", [*_names(rows), *columns], notes)
+    return Table("Latency", [*names(rows), *columns], notes)
 
 
 def _timing_columns(title: str, timings: Sequence[Timing | None], places: int) -> list[Column]:
@@ -154,8 +172,8 @@ def class_table(results: Results) -> Table | None:
 
     columns = [
         text_column("Model", (row.name for row, _, _ in pairs)),
-        count_column(
-            "Best epoch", (row.training.best_epoch if row.training else None for row, _, _ in pairs)
+        text_column(
+            "Best epoch", (", ".join(str(s.training.best_epoch) for s in row.seeds) for row, _, _ in pairs)
         ),
         text_column("Class", (name for _, name, _ in pairs)),
         Column("AP@0.5", percentages("ap50"), unit="%"),
@@ -167,26 +185,56 @@ def class_table(results: Results) -> Table | None:
     return Table("Accuracy by class", columns, notes)
 
 
-def published_table(results: Results) -> Table | None:
-    if not (rows := [row for row in results.rows if row.published]):
+def ablation_table(results: Results) -> Table | None:
+    """Each step's difference from the row before it."""
+    by_name = {row.name: row for row in results.rows}
+    bases = {row.previous for row in results.rows}
+    if not (rows := [row for row in results.rows if row.previous or row.name in bases]):
         return None
-    paper, flops = results.paper, FLOPS
-    if paper and paper.flops == "2 x thop":
-        flops = Metric("FLOPs", "G, 2×thop", lambda row: row.counters["thop"], 2e-9)
-    columns = _names(rows)
-    for key, metric in (("map50", MAP50), ("fps", FPS), ("params", PARAMS), ("flops", flops)):
-        measured = replace(metric, title=f"Measured {metric.title}", best=None)
-        published = Metric(
-            f"Published {metric.title}",
-            metric.unit,
-            lambda row, key=key: getattr(row.published, key),  # type: ignore[misc]
-            FLOPS.scale if key == "flops" else metric.scale,
-            absent="not given",
+
+    def difference(metric: Metric, row: RowResult) -> Cell:
+        if row.previous is None:
+            return Cell("base", absent=True)
+        before, after = metric.values([by_name[row.previous], row])
+        if before is None or after is None:
+            return Cell(NOT_MEASURED, absent=True)
+        noise = after != before and metric.overlap(row, by_name[row.previous])
+        text = f"{after - before:+z,.{metric.decimals(rows)}f}".replace("-", "\N{MINUS SIGN}")
+        return Cell("0" if after == before else f"({text})" if noise else text)
+
+    columns = [
+        Column(
+            f"Δ {metric.title}",
+            [difference(metric, row) for row in rows],
+            unit=metric.unit.replace("%", "points"),
         )
-        if any(value is not None for value in published.values(rows)):
-            columns += [measured.column(rows), published.column(rows)]
-    notes = [f"{row.name}: {row.published.note}" for row in rows if row.published and row.published.note]
-    if paper:
-        conditions = f" Its conditions: {paper.conditions}." if paper.conditions else ""
-        notes.insert(0, f"Published in {paper.source}.{conditions}")
-    return Table("Measured beside published", columns, notes)
+        for metric in (
+            *((MAP50, MAP50_95) if any(row.map50 is not None for row in rows) else ()),
+            FPS,
+            PARAMS,
+            FLOPS,
+        )
+    ]
+    notes = [
+        "Each row less the one before. Brackets mark a difference where the spreads or intervals overlap."
+    ]
+    if results.conditions["seeds"] == 1:
+        notes.append("With one seed, a difference in mAP may be noise; `seeds: 3` shows how much.")
+    return Table("What each step changes", [*names(rows), *columns], notes)
+
+
+def layer_table(row: RowResult) -> Table:
+    def shapes(tensors: Sequence[Sequence[int]]) -> str:
+        """Channels last, as papers write them."""
+        return ", ".join("×".join(map(str, [*t[1:], t[0]] if len(t) == 3 else t)) for t in tensors)
+
+    layers = row.layers
+    columns = [
+        text_column("Stage", [*(layer.name for layer in layers), "total"]),
+        text_column("Operator", [*(layer.operator for layer in layers), ""]),
+        text_column("Input", [*(shapes(layer.inputs) for layer in layers), ""]),
+        text_column("Output", [*(shapes(layer.outputs) for layer in layers), ""]),
+        count_column("Parameters", [*(layer.params for layer in layers), row.params]),
+        count_column("MACs", [*(layer.macs for layer in layers), row.macs]),
+    ]
+    return Table(f"Stages of {row.name}", columns, ["Shapes are height×width×channels.", *_uncounted([row])])

@@ -3,13 +3,15 @@
 from pathlib import Path
 
 from archbench import files
-from archbench.report import markdown, pdf, tables
+from archbench.report import markdown, pdf, published, tables
 from archbench.report.blocks import Block, Command, Figure
 from archbench.report.charts import write_bars
 from archbench.report.conditions import conditions_table, data_table
 from archbench.results import Results
 
-BARS = Figure("bars", "The main table as bars. Whiskers on FPS are 95% intervals.")
+BARS = Figure(
+    "bars", "The main table as bars. Whiskers are 95% intervals on FPS, and the spread over seeds on mAP."
+)
 
 
 def compose(results: Results) -> list[Block]:
@@ -17,7 +19,8 @@ def compose(results: Results) -> list[Block]:
         tables.main_table(results),
         Command("To measure mAP:", results.accuracy_command) if results.accuracy_command else None,
         BARS,
-        tables.published_table(results),
+        tables.ablation_table(results),
+        *published.tables(results),
         tables.latency_table(results),
         tables.cost_table(results),
         tables.class_table(results),

@@ -1,30 +1,37 @@
 """From the jobs' records to `Results`."""
 
+import statistics
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from archbench.data import kitti
+from archbench.cost import flops_as
 from archbench.data.dataset import Dataset
-from archbench.results import DataSummary, Results, RowResult
-from archbench.runs.jobs.cost import CostJob
+from archbench.data.known import KNOWN
+from archbench.results import AsPublished, Cost, DataSummary, Results, RowResult, SeedResult
+from archbench.runs.context import thop_is_forked
+from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.latency import UNTRAINED_CANDIDATES, LatencyJob
-from archbench.runs.jobs.score import ScoreJob
-from archbench.runs.plan import Plan
+from archbench.runs.plan import Plan, PlannedRow
 from archbench.runs.request import STEPS
-from archbench.runs.rows import Subject
+from archbench.suite.schema import Paper
 
 
 def collect(plan: Plan) -> Results:
     context, suite, dataset = plan.context, plan.context.suite, plan.context.dataset
     lacks_data = dataset is None and any(subject.detector for subject in plan.subjects)
+    recipes = [_flat(context.recipe(subject.row.train), "train") for subject in plan.subjects]
+    keys = dict.fromkeys(key for recipe in recipes for key in recipe)
+    varied = [key for key in keys if any(recipe.get(key) != recipes[0].get(key) for recipe in recipes)]
     conditions = {
         **context.conditions,
         "latency": {**suite.latency.model_dump(), "untrained_candidates": UNTRAINED_CANDIDATES},
         "accuracy": suite.accuracy.model_dump(),
-        "train": context.recipe if dataset else None,
+        "train": context.recipe(plan.subjects[0].row.train) if dataset else None,
+        "seeds": suite.seeds if dataset else None,
         "data": context.digests if dataset else None,
     }
     return Results(
@@ -38,42 +45,57 @@ def collect(plan: Plan) -> Results:
         data=_summary(dataset) if dataset else None,
         paper=suite.paper,
         notes=departures(plan),
-        rows=[_row(plan, subject) for subject in plan.subjects],
+        rows=[
+            _row(plan, row, {key: recipe.get(key) for key in varied})
+            for row, recipe in zip(plan.rows, recipes, strict=True)
+        ],
     )
+
+
+def _flat(values: dict[str, Any], above: str) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        flat |= _flat(value, f"{above}.{name}") if isinstance(value, dict) else {f"{above}.{name}": value}
+    return flat
 
 
 def departures(plan: Plan) -> list[str]:
     """Where this run is not the one that the suite describes."""
     notes, suite, dataset = [], plan.context.suite, plan.context.dataset
-    if dataset and not plan.intended_data:
-        withheld = ", and no published mAP is shown" if any(row.published for row in suite.models) else ""
-        notes.append(f"{dataset.name} is not KITTI, so it keeps its own classes and splits{withheld}.")
-    elif dataset and suite.data.dataset == "kitti":
-        count = sum(map(len, dataset.splits.values()))
-        if count != kitti.PICTURES:
-            notes.append(
-                f"This run has {count:,} pictures where KITTI has {kitti.PICTURES:,}, "
-                "so its mAP cannot be compared with one on KITTI."
+    if dataset and suite.data.dataset:
+        known, count = KNOWN[suite.data.dataset], sum(map(len, dataset.splits.values()))
+        if not plan.intended_data:
+            withheld = (
+                ", and no published mAP is shown" if any(s.row.published for s in plan.subjects) else ""
             )
-    if suite.paper and plan.request.overrides:
-        notes.append(f"Changed from the paper's suite: {'; '.join(plan.request.overrides)}.")
+            notes.append(
+                f"{dataset.name} is not {known.title}, so the suite's own classes and split "
+                f"do not apply{withheld}."
+            )
+        elif count != known.pictures:
+            notes.append(
+                f"This run has {count:,} pictures where {known.title} has {known.pictures:,}, "
+                "so its mAP cannot be compared with one on the whole."
+            )
+    if suite.paper and (changes := plan.origin.changes_after(plan.origin.layer("paper", "source"))):
+        notes.append(f"Changed from the paper's suite: {'; '.join(changes)}.")
     return notes
 
 
-def _row(plan: Plan, subject: Subject) -> RowResult:
-    values: dict[str, Any] = {}
+def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
+    subject, entry = planned.subject, planned.subject.row
     outcomes: dict[str, dict[str, Any]] = {}
-    for job in plan.jobs:
-        failure = {"error": job.error}
-        if isinstance(job, LatencyJob) and subject.error is None:
-            outcomes["latency"] = job.record[subject.name] if job.record else failure
-        elif isinstance(job, CostJob) and job.subject is subject:
-            outcomes["cost"] = job.record or failure
-        elif isinstance(job, ScoreJob) and job.subject is subject:
-            outcomes["accuracy"] = job.record or failure
-            if trained := job.training.record:
-                values["training"] = {**trained, "weights": str(plan.context.store.root / trained["weights"])}
+    if planned.cost:
+        outcomes["cost"] = _outcome(planned.cost)
+    if isinstance(timing := plan.jobs[-1] if plan.jobs else None, LatencyJob) and subject.error is None:
+        outcomes["latency"] = timing.record[subject.name] if timing.record else _outcome(timing)
+    seeds = _seeds(plan, planned)
+    if planned.scores:
+        # The mean of the seeds that did not fail would flatter a row.
+        failed = [job for job in planned.scores if job.error]
+        outcomes["accuracy"] = _outcome(failed[0]) if failed else _mean(seeds)
 
+    values: dict[str, Any] = {}
     not_measured, errors = {}, {}
     for step in STEPS:
         outcome = outcomes.get(step, {})
@@ -86,19 +108,71 @@ def _row(plan: Plan, subject: Subject) -> RowResult:
         else:
             not_measured[step] = subject.not_detector or "no dataset was given"
 
-    published = subject.row.published
+    published = entry.published
     if published and not plan.intended_data:
-        published = published.model_copy(update={"map50": None})
+        published = published.model_copy(update={"map50": None, "map50_95": None, "classes": {}})
+    as_published = None
+    if planned.paper_cost and planned.paper_cost.record and planned.counted:
+        counted, paper = planned.counted, plan.context.suite.paper
+        as_published = in_papers_terms(
+            Cost(**planned.paper_cost.record), counted.size, counted.classes, paper
+        )
     return RowResult(
         name=subject.name,
+        label=entry.label,
         model=subject.source.label,
         arguments=to_jsonable_python(subject.source.arguments, fallback=repr),
         size=subject.size,
+        detects=subject.not_detector is None,
+        varied=to_jsonable_python(entry.grid, fallback=repr) | varied,
+        previous=entry.previous,
+        seeds=seeds,
+        training=seeds[0].training if seeds else None,
         published=published,
+        as_published=as_published,
         not_measured=not_measured,
         errors=errors,
         **values,
     )
+
+
+def in_papers_terms(cost: Cost, size: int, classes: int, paper: Paper | None) -> AsPublished:
+    assert cost.params is not None
+    convention = paper.flops if paper else "2 x MACs"
+    flops = None if convention == "2 x thop" and thop_is_forked() else flops_as(convention, cost)
+    return AsPublished(size=size, classes=classes, params=cost.params, flops=flops)
+
+
+def _outcome(job: Job) -> dict[str, Any]:
+    return job.record or {"error": job.error}
+
+
+def _seeds(plan: Plan, planned: PlannedRow) -> list[SeedResult]:
+    """Those whose training ended. Their weights are worth keeping even if scoring failed."""
+    return [
+        SeedResult(
+            seed=job.training.recipe.seed,
+            training={**trained, "weights": str(plan.context.store.root / trained["weights"])},  # type: ignore[arg-type]
+            **(job.record or {}),
+        )
+        for job in planned.scores
+        if (trained := job.training.record)
+    ]
+
+
+def _mean(seeds: Sequence[SeedResult]) -> dict[str, Any]:
+    def mean(values: list[Any]) -> float | None:
+        return None if None in values else statistics.fmean(values)
+
+    figures: dict[str, Any] = {}
+    for key in ("map50", "map50_95"):
+        values = [getattr(seed, key) for seed in seeds]
+        figures |= {key: mean(values), f"{key}_sd": statistics.stdev(values) if seeds[1:] else None}
+    figures["classes"] = {
+        name: {key: mean([seed.classes[name][key] for seed in seeds]) for key in first}
+        for name, first in seeds[0].classes.items()
+    }
+    return figures
 
 
 def _summary(dataset: Dataset) -> DataSummary:

@@ -22,7 +22,7 @@ from archbench.runs.store import Store
 from archbench.runtimes.eager import Prepared
 from archbench.runtimes.machine import Machine
 from archbench.runtimes.suppression import Suppression
-from archbench.suite.schema import Accuracy, Suite
+from archbench.suite.schema import Accuracy, Suite, Train
 from archbench.train import TRAINING_FORMAT
 
 SCORING_BATCH = 8
@@ -37,24 +37,27 @@ def versions() -> dict[str, str]:
     return {"archbench": __version__, "python": python_version(), **found, "opencv": cv2.__version__}
 
 
+def thop_is_forked() -> bool:
+    """The fork counts otherwise than the thop that papers used."""
+    return "ultralytics-thop" in versions()
+
+
 @dataclass
 class Context:
     suite: Suite
     machine: Machine
     store: Store
     dataset: Dataset | None
+    epoch_seconds: dict[tuple[str, int], float] = field(default_factory=dict)  # by network and batch
     _pass_seconds: dict[str, float] = field(default_factory=dict)
 
     @cached_property
     def conditions(self) -> dict[str, Any]:
         return {**self.suite.conditions.model_dump(), **self.machine.describe(), "versions": versions()}
 
-    @cached_property
-    def recipe(self) -> dict[str, Any]:
-        train = self.suite.train
-        values = train.model_dump(
-            mode="json", exclude=None if train.schedule == "exponential" else {"lr_decay"}
-        )
+    def recipe(self, train: Train) -> dict[str, Any]:
+        """The settings that take effect, with the precision resolved."""
+        values = train.model_dump(mode="json", exclude=train.unused)
         return {**values, "precision": self.machine.training_precision(train.precision)}
 
     @cached_property
@@ -115,7 +118,9 @@ class Context:
 
     def pass_seconds(self, subject: Subject) -> float:
         """A rough time for one forward pass, for estimates only."""
-        if subject.name not in self._pass_seconds:
-            prepared = Prepared(subject.build(), subject.size, self.machine, None)
-            self._pass_seconds[subject.name] = min(prepared.time(self.picture)["forward"] for _ in range(2))
-        return self._pass_seconds[subject.name]
+        if subject.network not in self._pass_seconds:
+            prepared = Prepared(subject.build(), subject.size, self.machine, None, subject.source.channels)
+            self._pass_seconds[subject.network] = min(
+                prepared.time(self.picture)["forward"] for _ in range(2)
+            )
+        return self._pass_seconds[subject.network]

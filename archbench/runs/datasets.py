@@ -9,7 +9,7 @@ from archbench.data.folder import open_dataset
 from archbench.errors import InputError
 from archbench.progress import Progress
 from archbench.runs.request import Request
-from archbench.suite.load import Origin
+from archbench.suite.origin import Origin
 from archbench.suite.schema import Data
 
 
@@ -42,5 +42,10 @@ def obtain(
             return None, True
         progress.say(f"Fetching KITTI (12 GB; CC BY-NC-SA 3.0, for non-commercial use) into {root}.")
         download_kitti(root)
+    # What was said after `data.dataset`, by --set or by an extending suite, holds for any dataset.
+    later = [
+        key for key in ("classes", "split") if origin.layer("data", key) > origin.layer("data", "dataset")
+    ]
+    otherwise = Data(**{key: getattr(settings, key) for key in later})
     with progress.task("Checking the dataset") as advance:
-        return open_dataset(root, settings, request.store / "pictures", advance)
+        return open_dataset(root, settings, request.store / "pictures", advance, otherwise)

@@ -1,12 +1,10 @@
 """From a request to jobs. All bad input is found here, before any long work."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from archbench.errors import InputError
-from archbench.models.source import DEFAULT_CLASSES, resolve
+from archbench.models.source import DEFAULT_CLASSES
 from archbench.progress import Progress
 from archbench.runs import datasets
 from archbench.runs.context import Context
@@ -16,10 +14,21 @@ from archbench.runs.jobs.latency import LatencyJob
 from archbench.runs.jobs.score import ScoreJob
 from archbench.runs.jobs.train import TrainJob
 from archbench.runs.request import Request, check_writable
-from archbench.runs.rows import Subject
+from archbench.runs.rows import Roster, Subject
 from archbench.runs.store import Store
 from archbench.runtimes.machine import Machine
-from archbench.suite.load import Origin, load
+from archbench.suite.load import load
+from archbench.suite.origin import Origin
+from archbench.suite.rows import expand
+
+
+@dataclass
+class PlannedRow:
+    subject: Subject
+    counted: Subject | None  # its model as its paper counted it
+    cost: CostJob | None = None
+    paper_cost: CostJob | None = None
+    scores: list[ScoreJob] = field(default_factory=list)  # one for each seed
 
 
 @dataclass
@@ -28,9 +37,13 @@ class Plan:
     origin: Origin
     context: Context
     intended_data: bool  # false with another dataset than the suite's classes and published mAP are for
-    subjects: list[Subject]
+    rows: list[PlannedRow]
     jobs: list[Job]
     out: Path
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [row.subject for row in self.rows]
 
     @property
     def pending(self) -> list[Job]:
@@ -39,6 +52,7 @@ class Plan:
 
 def plan(request: Request, progress: Progress, *, dry: bool = False) -> Plan:
     suite, origin = load(request.suite, request.overrides)
+    entries = expand(suite, origin)
     if request.device is not None:
         suite = suite.model_copy(
             update={"conditions": suite.conditions.model_copy(update={"device": request.device})}
@@ -48,60 +62,55 @@ def plan(request: Request, progress: Progress, *, dry: bool = False) -> Plan:
     check_writable("--out", out)
     check_writable("--store", request.store)
 
-    @contextmanager
-    def at_row(index: int) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            place = f"{origin.place('models', index, 'model')}: " if origin.file else ""
-            raise InputError(f"{place}{error}") from error.__cause__
-
-    def examined(classes: int) -> list[Subject]:
-        subjects = []
-        for index, (row, source) in enumerate(zip(suite.models, sources, strict=True)):
-            size = row.size or suite.conditions.size
-            subjects.append(Subject(row, source.with_classes(classes), size, suite.train.seed))
-            with at_row(index):
-                subjects[-1].examine()
-        return subjects
-
+    roster = Roster(origin)
     with machine.settings():
-        sources = []
-        for index, row in enumerate(suite.models):
-            with at_row(index):
-                sources.append(resolve(row.model, row.arguments, origin.folder("models", index, "model")))
         classes = request.classes or len(suite.data.classes or ()) or DEFAULT_CLASSES
-        subjects = examined(classes)  # before the dataset, which may take long to fetch and check
+        roster.subjects(entries, classes)  # before the dataset, which may take long to fetch and check
         dataset, intended = datasets.obtain(request, suite.data, origin, progress, dry=dry)
-        if dataset and len(dataset.classes) != classes:
-            classes = len(dataset.classes)
-            subjects = examined(classes)
-    for index, subject in enumerate(subjects):
+        classes = len(dataset.classes) if dataset else classes
+        rows = [
+            PlannedRow(subject, roster.as_published(subject.row, suite.paper, classes))
+            for subject in roster.subjects(entries, classes)
+        ]
+    for subject in (row.subject for row in rows):
         if dataset and subject.detector and subject.row.arguments.get("num_classes", classes) != classes:
-            with at_row(index):
+            with roster.at(subject.row):
                 raise InputError(f"the dataset has {classes} classes; remove `num_classes` from the row.")
 
     context = Context(suite, machine, Store(request.store), dataset)
-    jobs = _jobs(request, context, [subject for subject in subjects if subject.error is None])
-    return Plan(request, origin, context, intended, subjects, jobs, out)
+    jobs = _jobs(request, context, [row for row in rows if row.subject.error is None])
+    return Plan(request, origin, context, intended, rows, jobs, out)
 
 
-def _jobs(request: Request, context: Context, subjects: list[Subject]) -> list[Job]:
+def _jobs(request: Request, context: Context, rows: list[PlannedRow]) -> list[Job]:
     """In the order of running, with those that the store holds already done. Latency is last, and alone."""
     fresh = {*request.fresh, *(("train", "score") if "accuracy" in request.fresh else ())}
-    jobs: list[Job] = []
-    if "cost" in request.only:
-        jobs += [CostJob(context, subject, "cost" in fresh) for subject in subjects]
+    jobs: list[Job] = [*(_cost_jobs(context, rows, "cost" in fresh) if "cost" in request.only else ())]
     trainings = {}
-    for subject in subjects:
-        if context.dataset and subject.detector:
-            training = TrainJob(context, subject, "train" in fresh)
+    detectors = [row for row in rows if context.dataset and row.subject.detector]
+    # Every row's first seed comes before any row's second.
+    for repeat in range(context.suite.seeds if "accuracy" in request.only else 1):
+        for row in detectors:
+            training = TrainJob(context, row.subject, repeat, "train" in fresh)
             if "accuracy" in request.only:
-                jobs += [training, ScoreJob(context, training, "score" in fresh)]
-            if "accuracy" in request.only or training.look_up():
-                trainings[subject.name] = training
-    if "latency" in request.only and subjects:
-        jobs.append(LatencyJob(context, subjects, trainings, "latency" in fresh))
+                row.scores.append(ScoreJob(context, training, "score" in fresh))
+                jobs += [training, row.scores[-1]]
+            if repeat == 0 and ("accuracy" in request.only or training.look_up()):
+                trainings[row.subject.name] = training
+    if "latency" in request.only and rows:
+        jobs.append(LatencyJob(context, [row.subject for row in rows], trainings, "latency" in fresh))
     for job in jobs:
         job.look_up()
     return jobs
+
+
+def _cost_jobs(context: Context, rows: list[PlannedRow], fresh: bool) -> list[CostJob]:
+    """One for each network, however many rows it serves."""
+    jobs: dict[str, CostJob] = {}
+    for row in rows:
+        row.cost = jobs.setdefault(row.subject.network, CostJob(context, row.subject, fresh))
+    for row in rows:
+        if row.counted and row.counted.error is None:
+            job = CostJob(context, row.counted, fresh, ", as its paper counted")
+            row.paper_cost = jobs.setdefault(row.counted.network, job)
+    return list(jobs.values())

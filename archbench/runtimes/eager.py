@@ -28,13 +28,25 @@ def place(model: nn.Module, device: torch.device, memory_format: torch.memory_fo
 
 
 class Prepared:
-    """A model in evaluation mode on its device. Without `suppression` it detects nothing."""
+    """A model in evaluation mode on its device. Without `suppression` it detects nothing.
+
+    A block that takes other than three `channels` is given random features in place of each picture.
+    """
 
     def __init__(
-        self, model: nn.Module, size: int, machine: Machine, suppression: Suppression | None
+        self,
+        model: nn.Module,
+        size: int,
+        machine: Machine,
+        suppression: Suppression | None,
+        channels: int = 3,
     ) -> None:
         self.model: Any = place(model, machine.device, machine.memory_format).eval()
         self.size, self.machine, self.suppression = size, machine, suppression
+        self._features = None
+        if channels != 3:
+            features = torch.randn(1, channels, size, size, generator=torch.Generator().manual_seed(0))
+            self._features = features.to(machine.device, memory_format=machine.memory_format)
 
     @torch.no_grad()  # not inference mode: a head may keep a grid from here for its next training step
     def detect(self, pictures: Sequence[Picture]) -> list[Detections]:
@@ -77,6 +89,8 @@ class Prepared:
             hook.remove()
 
     def _inputs(self, pictures: Sequence[Picture]) -> tuple[Tensor, list[Placement]]:
+        if self._features is not None:
+            return self._features, []
         placements = [letterbox(picture, self.size) for picture in pictures]
         canvases = np.stack(
             [where.draw(picture) for where, picture in zip(placements, pictures, strict=True)]

@@ -1,6 +1,5 @@
 """Every key of a suite, with its default."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
@@ -56,7 +55,7 @@ class Split(Section):
 
 class Data(Section):
     path: Annotated[str, Field(min_length=1)] | None = None
-    dataset: Literal["kitti"] | None = None
+    dataset: Literal["kitti", "shwd"] | None = None
     classes: Annotated[dict[Name, list[Name]], Field(min_length=1)] | None = None
     split: Split = Split()
 
@@ -83,7 +82,9 @@ class Data(Section):
 class Augment(Section):
     scale: tuple[Annotated[Positive, Field(le=8)], Annotated[Positive, Field(le=8)]] = (0.75, 1.25)
     aspect: Annotated[Number, Field(ge=0, le=0.8)] = 0.1
+    shift: Fraction = 1.0
     flip: Fraction = 0.5
+    flip_vertical: Fraction = 0.0
     hue: Fraction = 0.1
     saturation: Fraction = 0.4
     value: Fraction = 0.3
@@ -96,25 +97,42 @@ class Augment(Section):
         return scale
 
 
+ONLY_WITH = {
+    "momentum": ("optimizer", "sgd"),
+    "lr_floor": ("schedule", "cosine"),
+    "lr_decay": ("schedule", "exponential"),
+}
+
+
 class Train(Section):
     epochs: Count = 30
     batch: Annotated[Whole, Field(ge=2)] = 16
-    optimizer: Literal["adam", "adamw"] = "adamw"
+    effective_batch: Count | None = None
+    optimizer: Literal["adam", "adamw", "sgd"] = "adamw"
+    momentum: Annotated[Number, Field(gt=0, lt=1)] = 0.937
     lr: Positive = 2e-3
     weight_decay: Annotated[Number, Field(ge=0)] = 5e-4
     schedule: Literal["cosine", "exponential"] = "cosine"
+    lr_floor: Fraction = 0.01
     lr_decay: Annotated[Number, Field(gt=0, le=1)] = 0.94
     warmup: Annotated[Number, Field(ge=0, lt=1)] = 0.05
+    ema: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+    anchors: Literal["default", "kmeans"] = "default"
     augment: Augment = Augment()
     validate_every: Count = 1
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     seed: Seed = 0
 
     @model_validator(mode="after")
-    def _decay_is_used(self) -> Self:
-        if self.schedule != "exponential" and "lr_decay" in self.model_fields_set:
-            raise ValueError("lr_decay needs `schedule: exponential`; add that, or remove lr_decay")
+    def _nothing_is_ignored(self) -> Self:
+        for name in self.unused & self.model_fields_set:
+            key, value = ONLY_WITH[name]
+            raise ValueError(f"{name} needs `{key}: {value}`; add that, or set {name} to null")
         return self
+
+    @property
+    def unused(self) -> set[str]:
+        return {name for name, (key, value) in ONLY_WITH.items() if getattr(self, key) != value}
 
 
 class Accuracy(Section):
@@ -129,14 +147,41 @@ class Latency(Section):
     score_threshold: Fraction = 0.25
 
 
+class Counted(Section):
+    """The input size and number of classes for which a paper counted parameters and FLOPs."""
+
+    size: Size | None = None
+    classes: Count | None = None
+
+
+class ClassAP(Section):
+    ap50: Fraction | None = None
+    ap50_95: Fraction | None = None
+
+
+class Bytes(Section):
+    """Convolution weights and MACs, both priced at 4 bytes each, as the ML-YOLOv3 paper gives them."""
+
+    weights_kb: Positive
+    macs_mb: Positive
+
+
 class Published(Section):
     """One row of a paper's table. `flops` is in that paper's own convention."""
 
     map50: Fraction | None = None
+    map50_95: Fraction | None = None
+    classes: dict[Name, ClassAP] = {}
     fps: Positive | None = None
+    latency_ms: Positive | None = None
     params: Count | None = None
     flops: Count | None = None
+    kernels: dict[Annotated[str, Field(pattern=r"^(\d+x\d+|total)$")], Bytes] = {}
+    counted: Counted = Counted()
     note: Name | None = None
+
+
+Convention = Literal["2 x MACs", "2 x thop", "2 x thop 0.0.31"]
 
 
 class Paper(Section):
@@ -144,49 +189,60 @@ class Paper(Section):
 
     source: Name
     conditions: Name | None = None
-    flops: Literal["2 x thop", "2 x MACs"] = "2 x MACs"
+    flops: Convention = "2 x MACs"
+    counted: Counted = Counted()
+    decimals: Annotated[Whole, Field(ge=0, le=6)] = 2  # of its millions of parameters and its GFLOPs
+    notes: list[Name] = []
 
 
-class Row(Section):
-    """One model. Keys that are not listed here are arguments of its builder, and are checked against it."""
+class Step(Section):
+    """What one row says. Keys that are not listed here are arguments of its builder."""
 
     model_config = ConfigDict(extra="allow")
 
-    model: str | Callable[..., Any]
-    name: Name
+    model: str | Callable[..., Any] | None = None
+    name: Name | None = None
     size: Size | None = None
+    train: dict[str, Any] = {}
     published: Published | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _short_forms(cls, row: Any) -> Any:
-        if not isinstance(row, dict):
-            row = {"model": row}
-        model = row.get("model")
-        if "model" in row and not (isinstance(model, str) or callable(model)):
-            raise ValueError(f"a model is a zoo name or path/to/file.py:callable, not {model!r}")
-        name = model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
-        return {"name": name, **row}
+    def _names_a_model(cls, row: Any) -> Any:
+        if isinstance(row, dict) and "model" in row:
+            check_model(row["model"])
+        return row
 
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
+
+class Row(Step):
+    model: str | Callable[..., Any]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, row: Any) -> Any:
+        return row if isinstance(row, dict) else {"model": row}
+
+
+def check_model(model: Any) -> None:
+    if not (isinstance(model, str) or callable(model)):
+        raise ValueError(f"a model is a zoo name or path/to/file.py:callable, not {model!r}")
+
+
+class Ablation(Section):
+    base: Row
+    steps: Annotated[list[Step], Field(min_length=1)]
 
 
 class Suite(Section):
     title: Name | None = None
-    models: Annotated[list[Row], Field(min_length=1)]
+    extends: str | None = None
+    models: Annotated[list[Row], Field(min_length=1)] | None = None
+    ablation: Ablation | None = None
+    grid: dict[str, Any] = {}
+    seeds: Annotated[Count, Field(le=100)] = 1
     conditions: Conditions = Conditions()
     data: Data = Data()
     train: Train = Train()
     accuracy: Accuracy = Accuracy()
     latency: Latency = Latency()
     paper: Paper | None = None
-
-    @field_validator("models")
-    @classmethod
-    def _distinct_names(cls, rows: list[Row]) -> list[Row]:
-        name, count = Counter(row.name for row in rows).most_common(1)[0]
-        if count > 1:
-            raise ValueError(f"{count} rows are named {name!r}; give each its own `name`")
-        return rows

@@ -1,6 +1,7 @@
 """The one training loop that every row goes through."""
 
+from archbench.train.anchors import anchors_of
 from archbench.train.checkpoint import finished_epochs
 from archbench.train.loop import TRAINING_FORMAT, Trainer
 
-__all__ = ["TRAINING_FORMAT", "Trainer", "finished_epochs"]
+__all__ = ["TRAINING_FORMAT", "Trainer", "anchors_of", "finished_epochs"]

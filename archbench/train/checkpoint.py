@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from archbench.files import replacing
+from archbench.train.average import Average
 
 FORMAT = "1"
 
@@ -30,13 +31,17 @@ def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
-def save(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, state: State) -> None:
+def save(
+    path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, average: Average, state: State
+) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in snapshot(model).items()}
     tensors |= {f"best/{name}": tensor for name, tensor in state.best_weights.items()}
+    tensors |= {f"average/{name}": _copy(tensor) for name, tensor in average.weights.items()}
     for name, parameter in model.named_parameters():
         for slot, tensor in optimizer.state.get(parameter, {}).items():
             tensors[f"{slot}/{name}"] = _copy(tensor)
     notes = {"format": FORMAT, "history": json.dumps(state.history), "best_epoch": str(state.best_epoch)}
+    notes["updates"] = str(average.updates)
     with replacing(path) as temporary:
         save_file(tensors, temporary, notes)
 
@@ -48,8 +53,8 @@ def finished_epochs(path: Path) -> int:
         return len(json.loads(file.metadata()["history"]))
 
 
-def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> State:
-    parts: dict[str, dict[str, Tensor]] = {"best": {}}
+def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, average: Average) -> State:
+    parts: dict[str, dict[str, Tensor]] = {"best": {}, "average": {}}
     with safe_open(path, "pt") as file:
         notes = file.metadata()
         for key in file.keys():  # noqa: SIM118  (not a dict)
@@ -57,6 +62,9 @@ def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> S
             parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
     model.load_state_dict(parts.pop("model"))
     state = State(json.loads(notes["history"]), int(notes["best_epoch"]), parts.pop("best"))
+    average.updates = int(notes["updates"])
+    for name, tensor in parts.pop("average").items():
+        average.weights[name].copy_(tensor)
     parameters = dict(model.named_parameters())
     for slot, tensors in parts.items():
         for name, tensor in tensors.items():

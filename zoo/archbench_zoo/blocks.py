@@ -5,10 +5,14 @@ from functools import partial
 
 import torch
 from timm.layers import make_divisible
+from timm.models.ghostnet import GhostModule
 from torch import Tensor, nn
 
 Activation = Callable[..., nn.Module]
 leaky_relu: Activation = partial(nn.LeakyReLU, 0.1)
+
+# The stem's width, and the bottlenecks in a C3 of the neck.
+YOLOV5_SIZES = {"yolov5n": (16, 1), "yolov5s": (32, 1), "yolov5m": (48, 2), "yolov5l": (64, 3)}
 
 
 def scaled(channels: int, width: float) -> int:
@@ -31,22 +35,87 @@ def depthwise(channels: int, activation: Activation | None, *, stride: int = 1) 
     return conv(channels, channels, 3, activation, stride=stride, groups=channels)
 
 
+def upsampling(inputs: int, outputs: int, activation: Activation) -> nn.Sequential:
+    return nn.Sequential(conv(inputs, outputs, 1, activation), nn.Upsample(scale_factor=2))
+
+
 class Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
 
 
-class SPPF(nn.Module):
-    """Spatial pyramid pooling as three chained max-pools."""
+class Alternating(nn.Sequential):
+    """Darknet's run of convolutions: 1x1 to `outputs`, then pairs of a 3x3 to twice that and a 1x1 back."""
 
-    def __init__(self, channels: int, activation: Activation) -> None:
+    def __init__(self, inputs: int, outputs: int, activation: Activation, pairs: int = 2) -> None:
+        super().__init__(conv(inputs, outputs, 1, activation))
+        for _ in range(pairs):
+            self.append(conv(outputs, 2 * outputs, 3, activation))
+            self.append(conv(2 * outputs, outputs, 1, activation))
+
+
+class PoolPyramid(nn.Module):
+    """The input beside its 5x5, 9x9 and 13x13 max-pools, which three chained 5x5 pools give exactly."""
+
+    def __init__(self) -> None:
         super().__init__()
-        self.reduce = conv(channels, channels // 2, 1, activation)
         self.pool = nn.MaxPool2d(5, stride=1, padding=2)
-        self.merge = conv(channels // 2 * 4, channels, 1, activation)
 
     def forward(self, x: Tensor) -> Tensor:
-        pyramid = [self.reduce(x)]
+        pyramid = [x]
         for _ in range(3):
             pyramid.append(self.pool(pyramid[-1]))
-        return self.merge(torch.cat(pyramid, 1))
+        return torch.cat(pyramid, 1)
+
+
+class SPPF(nn.Sequential):
+    def __init__(self, channels: int, activation: Activation) -> None:
+        half = channels // 2
+        super().__init__(
+            conv(channels, half, 1, activation), PoolPyramid(), conv(4 * half, channels, 1, activation)
+        )
+
+
+class CrossStage(nn.Module):
+    """Two 1x1 convolutions each take half the width. One half goes through the units, and both are joined."""
+
+    def __init__(
+        self, inputs: int, outputs: int, unit: Callable[[int], nn.Module], repeats: int, *, merge: bool = True
+    ) -> None:
+        super().__init__()
+        half = outputs // 2
+        self.deep = nn.Sequential(conv(inputs, half, 1, nn.SiLU), *(unit(half) for _ in range(repeats)))
+        self.plain = conv(inputs, half, 1, nn.SiLU)
+        self.merge = conv(outputs, outputs, 1, nn.SiLU) if merge else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.merge(torch.cat([self.deep(x), self.plain(x)], 1))
+
+
+class C3(CrossStage):
+    """The cross-stage block of YOLOv5 and YOLOX."""
+
+    def __init__(self, inputs: int, outputs: int, repeats: int, *, residual: bool) -> None:
+        chain = Residual if residual else nn.Sequential
+
+        def bottleneck(channels: int) -> nn.Module:
+            return chain(conv(channels, channels, 1, nn.SiLU), conv(channels, channels, 3, nn.SiLU))
+
+        super().__init__(inputs, outputs, bottleneck, repeats)
+
+
+class GhostUnit(Residual):
+    """ML-YOLOv3's "stacking module": two of timm's Ghost modules, the second without activations."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(
+            GhostModule(channels, channels, act_layer=nn.SiLU),
+            GhostModule(channels, channels, act_layer=nn.Identity),
+        )
+
+
+class CGR(CrossStage):
+    """ML-YOLOv3's CSP-Ghost-ResNet."""
+
+    def __init__(self, inputs: int, outputs: int, repeats: int) -> None:
+        super().__init__(inputs, outputs, GhostUnit, repeats)

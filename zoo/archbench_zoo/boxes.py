@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torchvision.ops import complete_box_iou_loss, generalized_box_iou_loss
 
 EPSILON = 1e-7
+THINNEST = 0.01  # pixels
 
 
 def centres(boxes: Tensor) -> Tensor:
@@ -35,6 +37,10 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     return shared / (area(a) + area(b) - shared + EPSILON)
 
 
+def no_loss(a: Tensor, b: Tensor) -> Tensor:
+    return a.new_zeros(())
+
+
 def iou_loss(a: Tensor, b: Tensor) -> Tensor:
     return 1 - iou(a, b)
 
@@ -50,5 +56,28 @@ def siou_loss(a: Tensor, b: Tensor) -> Tensor:
     return iou_loss(a, b) + (distance + shape).sum(-1) / 2
 
 
+def squared_iou_loss(a: Tensor, b: Tensor) -> Tensor:
+    return 1 - iou(a, b).square()
+
+
+def giou_loss(a: Tensor, b: Tensor) -> Tensor:
+    return generalized_box_iou_loss(*torch.broadcast_tensors(a, b))
+
+
+def ciou_loss(a: Tensor, b: Tensor) -> Tensor:
+    return complete_box_iou_loss(*torch.broadcast_tensors(_thickened(a), _thickened(b)))
+
+
+def _thickened(boxes: Tensor) -> Tensor:
+    """torchvision divides width by height unguarded, and padding has neither."""
+    return torch.cat([boxes[..., :2], torch.maximum(boxes[..., 2:], boxes[..., :2] + THINNEST)], -1)
+
+
 BoxLoss = Callable[[Tensor, Tensor], Tensor]
-BOX_LOSSES: dict[str, BoxLoss] = {"iou": iou_loss, "siou": siou_loss}
+BOX_LOSSES: dict[str, BoxLoss] = {
+    "iou": iou_loss,
+    "squared-iou": squared_iou_loss,
+    "giou": giou_loss,
+    "ciou": ciou_loss,
+    "siou": siou_loss,
+}

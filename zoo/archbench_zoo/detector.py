@@ -1,8 +1,12 @@
 """A detector is a backbone, a neck and a head."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
+
+from archbench_zoo.boxes import BoxLoss
 
 
 class Targets(NamedTuple):
@@ -14,7 +18,27 @@ class Targets(NamedTuple):
 
 
 class Head(nn.Module):
-    """The part of a detector that knows what its raw maps mean."""
+    """The part of a detector that knows what its raw maps mean, and how its family starts training.
+
+    It takes any number of levels, finest first.
+    """
+
+    own_box_loss: ClassVar["staticmethod[[Tensor, Tensor], Tensor]"]
+    mean_and_deviation: ClassVar[tuple[Sequence[float], Sequence[float]] | None] = None  # of R, G and B
+
+    def __init__(
+        self, channels: Sequence[int], strides: Sequence[int], num_classes: int, box_loss: BoxLoss
+    ) -> None:
+        super().__init__()
+        self.strides, self.num_classes, self.box_loss = tuple(strides), num_classes, box_loss
+        self.levels = nn.ModuleList()
+
+    def forward(self, features: list[Tensor]) -> list[Tensor]:
+        return [level(feature) for level, feature in zip(self.levels, features, strict=True)]
+
+    def initialise(self, model: nn.Module) -> None:
+        """Set the first weights of the whole detector that this head is part of."""
+        raise NotImplementedError
 
     def decode(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Boxes (batch, candidates, 4) in input pixels, and scores (batch, candidates, classes)."""
@@ -24,17 +48,34 @@ class Head(nn.Module):
         raise NotImplementedError
 
 
+class Standardise(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, mean: Sequence[float], deviation: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean)[:, None, None], persistent=False)
+        self.register_buffer("deviation", torch.tensor(deviation)[:, None, None], persistent=False)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return (pictures - self.mean) / self.deviation
+
+
 class Detector(nn.Module):
     """Takes RGB in 0 to 1, and returns the same raw maps in training and in evaluation."""
 
     def __init__(self, backbone: nn.Module, neck: nn.Module, head: Head, *, stride: int) -> None:
         super().__init__()
+        self.standardise = Standardise(*head.mean_and_deviation) if head.mean_and_deviation else None
         self.backbone = backbone
         self.neck = neck
         self.head = head
         self.stride = stride  # the sides of the input must be multiples of this
+        head.initialise(self)
 
     def forward(self, pictures: Tensor) -> list[Tensor]:
+        if self.standardise:
+            pictures = self.standardise(pictures)
         return self.head(self.neck(self.backbone(pictures)))
 
     def decode(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:

@@ -42,7 +42,7 @@ class LatencyJob(Job):
     def inputs(self) -> dict[str, Any]:
         context, weights = self.context, self._weights()
         return {
-            "rows": [[s.name, s.identity, weights.get(s.name)] for s in self.subjects],
+            "rows": [[s.name, s.network, weights.get(s.name)] for s in self.subjects],
             "conditions": context.conditions,
             "machine": [hashlib.sha256(platform.node().encode()).hexdigest(), str(context.machine.device)],
             "settings": [context.suite.latency.model_dump(), context.suite.accuracy.model_dump()],
@@ -50,13 +50,23 @@ class LatencyJob(Job):
             "code": fingerprint(["archbench.latency", "archbench.runtimes.eager"]),
         }
 
+    def _timed(self) -> dict[str, Subject]:
+        """For each row, the first that is the same network with the same weights. Only those are timed."""
+        first: dict[tuple[str, str | None], Subject] = {}
+        weights = self._weights()
+        return {s.name: first.setdefault((s.network, weights.get(s.name)), s) for s in self.subjects}
+
+    @property
+    def _distinct(self) -> list[Subject]:
+        return [subject for name, subject in self._timed().items() if subject.name == name]
+
     @property
     def _budget(self) -> float:
-        return self.context.suite.latency.seconds * len(self.subjects)
+        return self.context.suite.latency.seconds * len(self._distinct)
 
     def estimate(self) -> float:
         a_round = 0.0
-        for subject in self.subjects:
+        for subject in self._distinct:
             with suppress(*MODEL_FAILURES):  # the job itself reports a model that fails
                 a_round += 2 * self.context.pass_seconds(subject)
         return a_round * (4 + latency.expected_rounds(a_round, self._budget))
@@ -68,33 +78,45 @@ class LatencyJob(Job):
             context.suite.latency.score_threshold, rules.nms_iou, rules.max_detections, candidates
         )
         model = context.load(subject, weights)
-        prepared = Prepared(model, subject.size, context.machine, suppression if subject.detector else None)
+        prepared = Prepared(
+            model,
+            subject.size,
+            context.machine,
+            suppression if subject.detector else None,
+            subject.source.channels,
+        )
         if not weights:
             prepared.settle(context.picture)
         return lambda: prepared.time(context.picture)
 
     def work(self, advance: Advance) -> Record:
-        trials, record = {}, {}
+        trials, samples = {}, {}
         weights = self._weights()
-        for subject in self.subjects:
+        for subject in self._distinct:
             try:
                 trials[subject.name] = self._trial(subject, weights.get(subject.name))
             except MODEL_FAILURES as error:
-                record[subject.name] = {"error": describe(error)}
+                samples[subject.name] = latency.Sampled(error=describe(error))
         with self.context.machine.settings():  # again, in case a builder has changed one
-            samples = latency.sample(trials, self._budget, advance)
-        for name, sampled in samples.items():
-            if sampled.error:
+            samples |= latency.sample(trials, self._budget, advance)
+
+        record: Record = {}
+        leaders: dict[str, str] = {}
+        for name, subject in self._timed().items():
+            if (sampled := samples[subject.name]).error:
                 record[name] = {"error": sampled.error}
                 continue
-            timings = {stage: latency.summarise(values) for stage, values in sampled.milliseconds.items()}
+            leader = leaders.setdefault(subject.network, name)
+            milliseconds = _with_forward(sampled.milliseconds, samples[leader].milliseconds["forward"])
+            timings = {stage: latency.summarise(values) for stage, values in milliseconds.items()}
             record[name] = Speed(
                 latency_ms=timings["forward"],
                 pipeline_ms=timings.get("pipeline"),
                 fps=1000 / timings.get("pipeline", timings["forward"]).median,
                 timed_weights="trained" if name in weights else "untrained",
                 timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
-                samples_ms=sampled.milliseconds,
+                samples_ms=milliseconds,
+                forward_shared_with=None if leader == name else leader,
             ).model_dump()
         return record
 
@@ -102,3 +124,15 @@ class LatencyJob(Job):
         if super().look_up() and any("error" in row for row in (self.record or {}).values()):
             self.record = None  # a failure may pass, so it is tried again
         return self.record is not None
+
+
+def _with_forward(own: dict[str, list[float]], forward: list[float]) -> dict[str, list[float]]:
+    """A row's samples with its network's forward pass. What comes after depends on its own weights."""
+    return {
+        stage: [
+            total - mine + shared for total, mine, shared in zip(values, own["forward"], forward, strict=True)
+        ]
+        if own["forward"] is not forward
+        else values
+        for stage, values in own.items()
+    }

@@ -13,13 +13,13 @@ class ScoreJob(Job):
     kind = "score"
 
     def __init__(self, context: Context, training: TrainJob, fresh: bool) -> None:
-        super().__init__(context, training.subject.name, fresh)
+        super().__init__(context, training.title, fresh)
         self.training, self.subject, self.needs = training, training.subject, [training]
 
     def inputs(self) -> dict[str, Any]:
         context = self.context
         return {
-            "model": self.subject.identity,
+            "model": self.subject.network,
             "weights": self.training.weights,
             "data": [context.digests["test"], context.dataset and context.dataset.classes],
             "rules": context.suite.accuracy.model_dump(),

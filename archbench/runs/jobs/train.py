@@ -9,19 +9,21 @@ from archbench.runs.context import Context, versions
 from archbench.runs.jobs.base import Job
 from archbench.runs.rows import Subject
 from archbench.runs.store import Record
-from archbench.train import Trainer, finished_epochs
+from archbench.train import Trainer, anchors_of, finished_epochs
 
 # Raise it when a change to the loop or the augmentation changes what a recipe trains. The other jobs hash
 # their own code, but a mere rearrangement of ours must not throw away days of training.
-TRAINING_METHOD = 1
+TRAINING_METHOD = 2
 
 
 class TrainJob(Job):
     kind = "train"
 
-    def __init__(self, context: Context, subject: Subject, fresh: bool) -> None:
-        super().__init__(context, subject.name, fresh)
+    def __init__(self, context: Context, subject: Subject, repeat: int, fresh: bool) -> None:
         self.subject = subject
+        self.recipe = subject.row.train.model_copy(update={"seed": subject.row.train.seed + repeat})
+        self.title = subject.name + (f", seed {self.recipe.seed}" if context.suite.seeds > 1 else "")
+        super().__init__(context, self.title, fresh)
 
     @property
     def weights(self) -> str | None:
@@ -32,7 +34,7 @@ class TrainJob(Job):
         return {
             "model": self.subject.identity,
             "data": [context.digests["train"], context.digests["val"]],
-            "recipe": context.recipe,
+            "recipe": context.recipe(self.recipe),
             "method": TRAINING_METHOD,
         }
 
@@ -54,14 +56,20 @@ class TrainJob(Job):
     def _trainer(self) -> Trainer:
         context, subject = self.context, self.subject
         return Trainer(
-            subject.build(), context.split("train"), subject.size, context.suite.train, context.machine
+            subject.build(self.recipe.seed),
+            context.split("train"),
+            subject.size,
+            self.recipe,
+            context.machine,
         )
 
     def estimate(self) -> float:
-        recipe = self.context.suite.train
+        recipe, known = self.recipe, self.context.epoch_seconds
+        if (kind := (self.subject.network, recipe.batch)) not in known:
+            known[kind] = self._trainer().probe()
         validation = len(self.context.split("val")) * self.context.pass_seconds(self.subject)
         epochs = recipe.epochs - (0 if self.fresh else finished_epochs(self._checkpoint))
-        return epochs * self._trainer().probe() + math.ceil(epochs / recipe.validate_every) * validation
+        return epochs * known[kind] + math.ceil(epochs / recipe.validate_every) * validation
 
     def work(self, advance: Advance) -> Record:
         trainer, validate = self._trainer(), partial(self.context.validate, size=self.subject.size)
@@ -73,6 +81,7 @@ class TrainJob(Job):
             best_epoch=state.best_epoch,
             seconds=sum(epoch["seconds"] for epoch in state.history),
             history=state.history,
+            anchors=anchors_of(trainer.model),
             device=self.context.conditions["device_name"],
             versions=versions(),
         ).model_dump()

@@ -1,22 +1,53 @@
+"""Darknets: YOLOv3's, YOLOv4's and YOLOv3-Tiny's."""
+
 from dataclasses import replace
 
 from timm.models.cspnet import CspNet, model_cfgs
+from torch import nn
 
 from archbench_zoo.backbones.base import Backbone
-from archbench_zoo.blocks import leaky_relu, scaled
+from archbench_zoo.blocks import Activation, conv, leaky_relu, scaled
 
 
-class DarkNet53(Backbone):
-    """timm's darknet53, with a LeakyReLU slope of 0.1 where timm has 0.01."""
-
-    def __init__(self, width: float = 1.0) -> None:
-        stock = model_cfgs["darknet53"]
+class _TimmDarkNet(Backbone):
+    def __init__(self, name: str, activation: Activation, width: float) -> None:
+        stock = model_cfgs[name]
         widths = tuple(scaled(channels, width) for channels in (64, 128, 256, 512, 1024))
         network = CspNet(
             stock,
             num_classes=0,
-            act_layer=leaky_relu,
+            zero_init_last=False,
+            act_layer=activation,
             stem=replace(stock.stem, out_chs=scaled(32, width)),
             stages=replace(stock.stages, out_chs=widths),
         )
         super().__init__(network.stem, list(network.stages), {stage: widths[stage] for stage in (2, 3, 4)})
+
+
+class DarkNet53(_TimmDarkNet):
+    """With a LeakyReLU slope of 0.1, where timm has 0.01."""
+
+    def __init__(self, width: float = 1.0) -> None:
+        super().__init__("darknet53", leaky_relu, width)
+
+
+class DarkNet53SiLU(_TimmDarkNet):
+    def __init__(self, width: float = 1.0) -> None:
+        super().__init__("darknet53", nn.SiLU, width)
+
+
+class CSPDarkNet53(_TimmDarkNet):
+    def __init__(self, width: float = 1.0) -> None:
+        super().__init__("cspdarknet53", nn.Mish, width)
+
+
+class TinyDarkNet(Backbone):
+    def __init__(self, width: float = 1.0) -> None:
+        widths = [scaled(16 * 2**doublings, width) for doublings in range(7)]
+        pools: list[list[nn.Module]] = [[nn.MaxPool2d(2)] for _ in range(5)]
+        pools.append([nn.ZeroPad2d((0, 1, 0, 1)), nn.MaxPool2d(2, stride=1)])
+        stages = [
+            nn.Sequential(*pool, conv(widths[stage], widths[stage + 1], 3, nn.SiLU))
+            for stage, pool in enumerate(pools)
+        ]
+        super().__init__(conv(3, widths[0], 3, nn.SiLU), stages, {s: widths[s + 1] for s in (2, 3, 5)})

@@ -1,7 +1,6 @@
 """The backbone of Song et al. (2025): CSS blocks, which split and shuffle channels, with attention."""
 
 import torch
-from timm.layers.coord_attn import CoordAttn
 from torch import Tensor, nn
 
 from archbench_zoo.backbones.base import Backbone
@@ -25,6 +24,24 @@ class DownsamplingCSS(nn.Module):
         return _join_and_shuffle(self.left(x), self.right(x))
 
 
+class CoordinateAttention(nn.Module):
+    """A gate for each row and one for each column. The averages are modules, which thop can see."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        hidden = max(8, channels // 32)
+        self.by_row = nn.AdaptiveAvgPool2d((None, 1))
+        self.by_column = nn.AdaptiveAvgPool2d((1, None))
+        self.mix = conv(channels, hidden, 1, nn.Hardswish)
+        self.rows = nn.Conv2d(hidden, channels, 1, bias=False)
+        self.columns = nn.Conv2d(hidden, channels, 1, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        strip = torch.cat([self.by_row(x), self.by_column(x).transpose(2, 3)], 2)
+        rows, columns = self.mix(strip).split(list(x.shape[2:]), 2)
+        return x * self.rows(rows).sigmoid() * self.columns(columns.transpose(2, 3)).sigmoid()
+
+
 class AttentionCSS(nn.Module):
     """CSS-CA: half of the channels pass unchanged, and half go through coordinate attention."""
 
@@ -34,7 +51,7 @@ class AttentionCSS(nn.Module):
         self.branch = nn.Sequential(
             conv(half, half, 1, nn.Hardswish),
             depthwise(half, None),
-            CoordAttn(half, rd_channels=max(8, half // 32)),
+            CoordinateAttention(half),
             conv(half, half, 1, nn.Hardswish),
         )
 

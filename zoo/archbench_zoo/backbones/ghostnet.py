@@ -1,6 +1,7 @@
 from timm.layers import make_divisible
 from timm.models.ghostnet import GhostBottleneck
 from torch import nn
+from torchvision.ops import SqueezeExcitation
 
 from archbench_zoo.backbones.base import Backbone
 from archbench_zoo.blocks import conv
@@ -31,7 +32,11 @@ class GhostNet(Backbone):
             stages.append(nn.Sequential())
             for expanded, channels, stride, ratio in blocks:
                 hidden, outputs = make_divisible(expanded * width, 4), make_divisible(channels * width, 4)
-                stages[-1].append(GhostBottleneck(inputs, hidden, outputs, 3, stride, se_ratio=ratio))
+                block = GhostBottleneck(inputs, hidden, outputs, 3, stride)
+                if ratio:  # torchvision's averages with a module, which thop can see
+                    squeezed = make_divisible(hidden * ratio, 4)
+                    block.se = SqueezeExcitation(hidden, squeezed, scale_activation=nn.Hardsigmoid)
+                stages[-1].append(block)
                 inputs = outputs
             taps[index] = inputs
         super().__init__(stem, stages, taps)

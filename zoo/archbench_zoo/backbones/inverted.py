@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-from timm.models._efficientnet_blocks import SqueezeExcite
 from timm.models._efficientnet_builder import EfficientNetBuilder, decode_arch_def, round_channels
 from torch import nn
+from torchvision.ops import SqueezeExcitation
 
 from archbench_zoo.backbones.base import Backbone
 from archbench_zoo.blocks import conv, scaled
@@ -33,21 +33,22 @@ def _stages(
     inputs: int,
     width: float,
     activation: type[nn.Module],
-    squeeze: Callable[..., nn.Module],
+    squeeze: Callable[[int], SqueezeExcitation],
 ) -> list[nn.Sequential]:
-    """timm's stages, with squeeze-and-excitation sized from the expanded width and without biases."""
+    """timm's stages, with torchvision's squeeze-and-excitation (which thop sees whole), less its biases."""
+
+    def without_biases(channels: int, **_: object) -> nn.Module:
+        layer = squeeze(channels)
+        layer.fc1.bias = layer.fc2.bias = None
+        return layer
+
     builder = EfficientNetBuilder(
         round_chs_fn=partial(round_channels, multiplier=width),
-        se_from_exp=True,
         act_layer=activation,
         norm_layer=nn.BatchNorm2d,
-        se_layer=squeeze,
+        se_layer=without_biases,
     )
-    stages = builder(inputs, decode_arch_def(notation))
-    for layer in nn.ModuleList(stages).modules():
-        if isinstance(layer, SqueezeExcite):
-            layer.conv_reduce.bias = layer.conv_expand.bias = None
-    return stages
+    return builder(inputs, decode_arch_def(notation))
 
 
 class MobileNetV3(Backbone):
@@ -55,9 +56,10 @@ class MobileNetV3(Backbone):
 
     def __init__(self, width: float = 1.0) -> None:
         inputs = scaled(16, width)
-        squeeze = partial(
-            SqueezeExcite, gate_layer=nn.Hardsigmoid, force_act_layer=nn.ReLU, rd_round_fn=round_channels
-        )
+
+        def squeeze(channels: int) -> SqueezeExcitation:
+            return SqueezeExcitation(channels, scaled(channels, 0.25), nn.ReLU, nn.Hardsigmoid)
+
         super().__init__(
             conv(3, inputs, 3, nn.Hardswish, stride=2),
             _stages(MOBILENETV3_LARGE, inputs, width, nn.Hardswish, squeeze),
@@ -70,10 +72,14 @@ class EfficientNetV2(Backbone):
 
     def __init__(self, width: float = 1.0) -> None:
         inputs, outputs = scaled(32, width), scaled(1280, width)
+
+        def squeeze(channels: int) -> SqueezeExcitation:
+            return SqueezeExcitation(channels, channels // 4, nn.SiLU)
+
         super().__init__(
             conv(3, inputs, 3, nn.SiLU, stride=2),
             [
-                *_stages(EFFICIENTNETV2_B0, inputs, width, nn.SiLU, SqueezeExcite),
+                *_stages(EFFICIENTNETV2_B0, inputs, width, nn.SiLU, squeeze),
                 conv(scaled(192, width), outputs, 1, nn.SiLU),
             ],
             {2: scaled(48, width), 4: scaled(112, width), 6: outputs},

@@ -1,5 +1,5 @@
-"""A file for each model family. Importing one registers its models."""
+"""A file for each paper's models. Importing one registers them."""
 
-from archbench_zoo.families import elwnet
+from archbench_zoo.families import elwnet, ml_yolov3
 
-__all__ = ["elwnet"]
+__all__ = ["elwnet", "ml_yolov3"]

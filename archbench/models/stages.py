@@ -1,0 +1,42 @@
+"""Dividing any model into the stages that a reader would name."""
+
+from collections.abc import Iterator
+
+from torch import nn
+
+CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+
+
+def stages(model: nn.Module) -> dict[str, nn.Module]:
+    """By name: the model's parts, such as a backbone, opened once, and plain containers opened all the way.
+
+    A plain run of single layers, such as a convolution with its BatchNorm and activation, stays together.
+    """
+    if _is_layer(model):
+        return {"model": model}
+    has_parts = not isinstance(model, nn.Sequential)
+    return dict(
+        stage for name, child in model.named_children() for stage in _opened(name, child, part=has_parts)
+    )
+
+
+def _opened(name: str, module: nn.Module, *, part: bool = False) -> Iterator[tuple[str, nn.Module]]:
+    listed = isinstance(module, nn.ModuleList | nn.ModuleDict)  # never called, so never a stage
+    if listed or ((part or type(module) in CONTAINERS) and not all(map(_is_layer, module.children()))):
+        for inner, child in module.named_children():
+            yield from _opened(f"{name}.{inner}", child)
+    else:
+        yield name, module
+
+
+def _is_layer(module: nn.Module) -> bool:
+    return not any(True for _ in module.children()) or isinstance(module, nn.MultiheadAttention)
+
+
+def operator(module: nn.Module) -> str:
+    """What a stage is, in a few words."""
+    if type(module) is nn.Sequential and all(map(_is_layer, module)):
+        return ", ".join(map(operator, module))
+    kernel = getattr(module, "kernel_size", None)
+    sides = (kernel, kernel) if isinstance(kernel, int) else kernel if isinstance(kernel, tuple) else ()
+    return f"{type(module).__name__} {'×'.join(map(str, sides))}".strip()

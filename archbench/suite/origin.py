@@ -1,0 +1,56 @@
+"""Where each value of a suite was written: in which file and line, or in which `--set`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from archbench.suite.document import Key
+
+
+@dataclass(frozen=True)
+class Spot:
+    layer: int  # the later layer wins: extended suites, the suite, each --set
+    file: Path | None = None
+    line: int | None = None
+    option: str | None = None
+
+    def __str__(self) -> str:
+        return self.option or f"{self.file or 'suite'}" + (f", line {self.line}" if self.line else "")
+
+
+@dataclass
+class Origin:
+    file: Path | None
+    spots: dict[Key, Spot] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.file.stem if self.file else "suite"
+
+    def place(self, *key: str | int) -> str:
+        return str(self._spot(key))
+
+    def folder(self, *key: str | int) -> Path:
+        """What a relative path under `key` is relative to: its file, or the working folder after `--set`."""
+        file = self._spot(key).file
+        return file.parent if file else Path()
+
+    def layer(self, *key: str | int) -> int:
+        """The last layer that wrote anything under `key`."""
+        return max((spot.layer for at, spot in self.spots.items() if at[: len(key)] == key), default=-1)
+
+    def changes_after(self, layer: int) -> list[str]:
+        """What later layers changed: each `--set` as it was typed, and the keys of each file."""
+        later = {at: spot for at, spot in self.spots.items() if spot.layer > layer and len(at) > 0}
+        changes = [
+            spot.option.removeprefix("--set ") if spot.option else ".".join(map(str, at[:2]))
+            for at, spot in later.items()
+            if spot.option or at == ("seeds",) or len(at) == 2
+        ]
+        return list(dict.fromkeys(changes))
+
+    def forget(self, key: Key) -> None:
+        self.spots = {at: spot for at, spot in self.spots.items() if at[: len(key)] != key}
+
+    def _spot(self, key: Key) -> Spot:
+        found = (self.spots[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.spots)
+        return next(found, Spot(0, self.file))

@@ -1,0 +1,1 @@
+"""Every zoo model beside its paper's figures, which are those of the shipped suites."""

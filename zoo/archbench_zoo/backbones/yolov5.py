@@ -1,0 +1,47 @@
+"""YOLOv5's backbones: release 6.0 in four sizes, and release 5.0's, which YOLOX shares."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from torch import nn
+
+from archbench_zoo.backbones.base import Backbone
+from archbench_zoo.blocks import C3, SPPF, YOLOV5_SIZES, conv, scaled
+
+
+def _widths(base: int, width: float) -> list[int]:
+    return [scaled(base * 2**doublings, width) for doublings in range(5)]
+
+
+def _stages(widths: Sequence[int], repeats: Sequence[int]) -> list[nn.Sequential]:
+    return [
+        nn.Sequential(conv(inputs, outputs, 3, nn.SiLU, stride=2), C3(outputs, outputs, count, residual=True))
+        for inputs, outputs, count in zip(widths, widths[1:], repeats, strict=False)
+    ]
+
+
+class YoloV5(Backbone):
+    def __init__(self, base: int, depth: int, width: float = 1.0) -> None:
+        widths = _widths(base, width)
+        stages = _stages(widths, (depth, 2 * depth, 3 * depth, depth))
+        stages[-1].append(SPPF(widths[-1], nn.SiLU))
+        super().__init__(conv(3, widths[0], 6, nn.SiLU, stride=2), stages, dict(enumerate(widths[2:], 1)))
+
+
+class YoloV5MRelease5(Backbone):
+    """Its stem, Focus, moves each 2x2 block of pixels into channels. Its pooling precedes the last C3."""
+
+    def __init__(self, width: float = 1.0) -> None:
+        base, depth = YOLOV5_SIZES["yolov5m"]
+        widths = _widths(base, width)
+        focus = nn.Sequential(nn.PixelUnshuffle(2), conv(12, widths[0], 3, nn.SiLU))
+        last = nn.Sequential(
+            conv(widths[3], widths[4], 3, nn.SiLU, stride=2),
+            SPPF(widths[4], nn.SiLU),
+            C3(widths[4], widths[4], depth, residual=False),
+        )
+        stages = [*_stages(widths, (depth, 3 * depth, 3 * depth)), last]
+        super().__init__(focus, stages, dict(enumerate(widths[2:], 1)))
+
+
+SIZES = {name: partial(YoloV5, *size) for name, size in YOLOV5_SIZES.items()}

@@ -1,0 +1,59 @@
+"""What the heads of YOLOv3, YOLOv4 and YOLOv5 share."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from archbench_zoo.boxes import BoxLoss, corners
+from archbench_zoo.detector import Head
+from archbench_zoo.heads.cells import by_cell, grid
+
+# Width and height in input pixels, smallest first. They are shared out evenly among the levels.
+Anchors = Sequence[tuple[int, int]]
+YOLOV3 = ((10, 13), (16, 30), (33, 23), (30, 61), (62, 45), (59, 119), (116, 90), (156, 198), (373, 326))
+TWO_LEVELS = ((10, 14), (23, 27), (37, 58), (81, 82), (135, 169), (344, 319))
+OBJECTNESS = 4
+
+
+class AnchoredHead(Head):
+    """Each cell predicts, for each anchor: x, y, width, height, objectness, classes."""
+
+    own_anchors: ClassVar[Anchors] = YOLOV3
+    anchors: Tensor  # (levels, anchors of a cell, 2); saved with the weights, since training may fit them
+
+    def __init__(
+        self, channels: Sequence[int], strides: Sequence[int], num_classes: int, box_loss: BoxLoss
+    ) -> None:
+        super().__init__(channels, strides, num_classes, box_loss)
+        anchors = torch.tensor(TWO_LEVELS if len(strides) == 2 else self.own_anchors, dtype=torch.float32)
+        self.register_buffer("anchors", anchors.view(len(strides), -1, 2))
+        self.per_cell = self.anchors.shape[1]
+        self.levels.extend(nn.Conv2d(width, self.per_cell * (5 + num_classes), 1) for width in channels)
+
+    def decode(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
+        boxes, logits = (torch.cat(parts, 1) for parts in zip(*self._candidates(maps), strict=True))
+        chances = logits.sigmoid()
+        return boxes, chances[..., :1] * chances[..., 1:]
+
+    def _offset_and_scale(self, place: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+        """From raw outputs: the centre's offset within its cell, and the size over the anchor's."""
+        raise NotImplementedError
+
+    def _candidates(self, maps: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        """For each level, boxes and the logits of objectness and classes, by row, column and anchor."""
+        levels = []
+        for raw, anchors, stride in zip(maps, self.anchors, self.strides, strict=True):
+            cells = by_cell(raw).unflatten(2, (self.per_cell, -1))
+            offset, scale = self._offset_and_scale(cells[..., :2], cells[..., 2:OBJECTNESS])
+            boxes = corners((offset + grid(raw)[:, None]) * stride, scale * anchors)
+            levels.append((boxes.flatten(1, 2), cells[..., OBJECTNESS:].flatten(1, 2)))
+        return levels
+
+    def _biases(self) -> list[Tensor]:
+        """For each level, by anchor and output."""
+        return [bias.data.view(self.per_cell, -1) for name, bias in self.named_parameters() if "bias" in name]
+
+    def _input_area(self, maps: list[Tensor]) -> int:
+        return maps[0].shape[2] * maps[0].shape[3] * self.strides[0] ** 2
