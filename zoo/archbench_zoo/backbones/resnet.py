@@ -22,3 +22,6 @@ class ResNet50(Backbone):
             stages.append(nn.Sequential(first, *(Bottleneck(outputs, inner) for _ in range(blocks - 1))))
             widths.append(inputs := outputs)
         super().__init__(stem, stages, dict(enumerate(widths[1:], 1)))
+        for block in self.modules():
+            if isinstance(block, Bottleneck):
+                nn.init.zeros_(block.bn3.weight)  # it starts as its shortcut, and learns far sooner

@@ -29,6 +29,12 @@ class Branches(nn.Module):
             for outputs in (2, 2, num_classes)
         )
 
+    def start_small(self) -> None:
+        """He's rule gives layers with two outputs weights of about 1, whose errors drown the heat map's."""
+        for branch, spread, bias in ((self.offset, 1e-3, 0), (self.size, 1e-3, 0), (self.heat, 0, HEAT_BIAS)):
+            nn.init.normal_(branch.get_parameter("1.weight"), 0, spread)
+            nn.init.constant_(branch.get_parameter("1.bias"), bias)
+
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([self.offset(x), self.size(x), self.heat(x)], 1)
 
@@ -47,9 +53,9 @@ class CenterNetHead(Head):
 
     def initialise(self, model: nn.Module) -> None:
         he_weights(model)
-        for name, parameter in self.named_parameters():
-            if ".heat.1." in name:
-                nn.init.constant_(parameter, HEAT_BIAS if name.endswith("bias") else 0)
+        for branches in self.modules():
+            if isinstance(branches, Branches):
+                branches.start_small()
 
     def decode(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
         boxes, scores = [], []
