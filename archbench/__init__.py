@@ -6,16 +6,27 @@ from typing import TYPE_CHECKING, Any
 from archbench.errors import InputError
 
 if TYPE_CHECKING:
-    from archbench.api import profile, run
-    from archbench.models.source import create_model, list_models, register
+    from archbench.api import profile as profile
+    from archbench.api import run as run
+    from archbench.models.source import create_model as create_model
+    from archbench.models.source import list_models as list_models
+    from archbench.models.source import register as register
+    from archbench.scoring.files import score as score
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "create_model", "list_models", "profile", "register", "run"]
+_HOMES = {
+    "create_model": "models.source",
+    "list_models": "models.source",
+    "profile": "api",
+    "register": "models.source",
+    "run": "api",
+    "score": "scoring.files",
+}
+__all__ = ["InputError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use: torch takes seconds, and `archbench --help` does not need it."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'archbench' has no attribute {name!r}")
-    module = "archbench.api" if name in ("profile", "run") else "archbench.models.source"
-    return getattr(import_module(module), name)
+    return getattr(import_module(f"archbench.{_HOMES[name]}"), name)

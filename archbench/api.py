@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from archbench.files import DEFAULT_STORE
 from archbench.progress import Progress
 from archbench.report.write import write_report
 from archbench.results import Results, RowResult
 from archbench.runs.collect import collect, departures
 from archbench.runs.execute import execute
 from archbench.runs.plan import Plan, plan
-from archbench.runs.request import DEFAULT_STORE, FRESH, STEPS, Request, steps
+from archbench.runs.request import FRESH, STEPS, Request, steps
 from archbench.suite.load import SuiteSource
 
 
@@ -47,7 +48,7 @@ def run(
 
 def carry_out(planned: Plan, progress: Progress) -> Results:
     dataset = planned.context.dataset
-    for line in (*departures(planned), *(dataset.problems if dataset else ())):
+    for line in (*departures(planned), *(dataset.problems.lines() if dataset else ())):
         progress.say(line)
     execute(planned, progress)
     results = collect(planned)

@@ -1,25 +1,107 @@
-"""The truth and the detections of one picture. Boxes are (left, top, right, bottom) in its pixels."""
+"""Truth and detections. Boxes are (left, top, right, bottom) in a picture's pixels."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 Picture = NDArray[np.uint8]  # rows, columns, RGB
+
+# The kinds of labelled box. A difficult object need not be found, and is no mistake to find. Inside a region,
+# such as a COCO crowd or KITTI's DontCare, a detection of the region's class is no mistake.
+PLAIN, DIFFICULT, REGION = 0, 1, 2
+ANY_CLASS = -1
+
+
+def areas_of(boxes: Floats) -> Floats:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
 
 @dataclass(frozen=True)
 class Truth:
+    """What training needs of one picture."""
+
     boxes: Floats
     labels: Integers
-    difficult: NDArray[np.bool_]  # objects that need not be found, and are no mistake to find
-    ignored: Floats  # regions, such as KITTI's DontCare, where a detection of any class is no mistake
+    ignored: Floats
 
 
 @dataclass(frozen=True)
 class Detections:
+    """Those of one picture."""
+
     boxes: Floats
     labels: Integers
     scores: Floats
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """A table with a row for each box of many pictures."""
+
+    pictures: Integers
+    labels: Integers
+    boxes: Floats
+    areas: Floats  # width times height as a file gave them; from the corners, the last digit may differ
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def where(self, rows: NDArray[Any] | slice) -> Self:
+        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    def of_pictures(self, chosen: Sequence[int] | Integers, count: int) -> Self:
+        """The boxes of the `chosen` of `count` pictures, which are numbered anew in that order."""
+        numbers = np.full(count, -1)
+        numbers[np.asarray(chosen, np.int64)] = np.arange(len(chosen))
+        pictures = numbers[self.pictures]
+        rows = np.flatnonzero(pictures >= 0)
+        return replace(self, pictures=pictures).where(rows[pictures[rows].argsort(kind="stable")])
+
+    def scaled(self, sizes: Floats) -> Self:
+        """From fractions of each picture's width and height to pixels."""
+        boxes = self.boxes * np.tile(sizes, 2)[self.pictures]
+        return replace(self, boxes=boxes, areas=areas_of(boxes))
+
+    @classmethod
+    def joined(cls, tables: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(t, column.name) for t in tables]) for column in fields(cls)))
+
+
+@dataclass(frozen=True)
+class Objects(Boxes):
+    """Labelled boxes, in order of picture."""
+
+    kinds: Integers
+    extents: Floats  # what makes an object small, medium or large: COCO's `area`, which is that of its mask
+
+    def scaled(self, sizes: Floats) -> Self:
+        return replace(grown := super().scaled(sizes), extents=grown.areas)
+
+    def truth(self, picture: int) -> Truth:
+        rows = slice(*self.pictures.searchsorted([picture, picture + 1]))
+        boxes, real = self.boxes[rows], self.kinds[rows] != REGION
+        return Truth(boxes[real], self.labels[rows][real], boxes[~real])
+
+
+@dataclass(frozen=True)
+class Found(Boxes):
+    """Detections. Of equal scores, the earlier picture comes first, and then the earlier row."""
+
+    scores: Floats
+
+    @classmethod
+    def gather(cls, pictures: Sequence[Detections]) -> "Found":
+        boxes = np.concatenate([found.boxes for found in pictures])
+        return cls(
+            np.repeat(np.arange(len(pictures)), [len(found.labels) for found in pictures]),
+            np.concatenate([found.labels for found in pictures]),
+            boxes,
+            areas_of(boxes),
+            np.concatenate([found.scores for found in pictures]),
+        )

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+DEFAULT_STORE = Path(".archbench")
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:

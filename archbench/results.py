@@ -78,11 +78,19 @@ class Training(BaseModel):
 class Quality(BaseModel):
     map50: float | None = None
     map50_95: float | None = None
+    intervals: dict[
+        str, tuple[float, float]
+    ] = {}  # 95%, of map50 and map50_95, over the choice of test pictures
+    summary: dict[str, float | None] = {}
     classes: dict[str, dict[str, float | None]] = {}
+    curves: dict[str, list[float]] = {}
+    resampled: dict[str, list[float]] = {}  # the same draws for every row, so that differences are paired
 
 
-class SeedResult(Quality):
+class SeedResult(BaseModel):
     seed: int
+    map50: float | None
+    map50_95: float | None
     training: Training
 
 

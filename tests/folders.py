@@ -48,3 +48,40 @@ def write_kitti(root, count=10):
             "".join(kitti_line(*o) for o in objects.items())
         )
     return root
+
+
+# Ten pictures of 64x48, each with a cat and a dog at these places, in every format.
+CAT, DOG = (8, 6, 32, 42), (40, 12, 56, 24)
+PARTS = {"train": range(6), "val": (6, 7), "test": (8, 9)}
+YOLO_TEXT = "0 0.3125 0.5 0.375 0.75\n1 0.75 0.375 0.25 0.25\n"
+VOC_TEXT = f"<annotation>{voc_object('cat', CAT)}{voc_object('dog', DOG)}</annotation>"
+
+
+def put(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def write_pairs(root, pictures, labels, text, **words):
+    """`pictures` and `labels` are paths with {split} and {n}. `words` renames splits."""
+    for split, numbers in PARTS.items():
+        for n in numbers:
+            places = {"split": words.get(split, split), "n": n, "k": n - numbers[0]}
+            if pictures:
+                write_picture(root / pictures.format(**places), n)
+            if labels:
+                put(root / labels.format(**places), text)
+    return root
+
+
+def coco_document(numbers, file_name="p{n}.jpg", ids=(1, 2), first=0):
+    return {
+        "images": [{"id": n, "file_name": file_name.format(n=n), "width": 64, "height": 48} for n in numbers],
+        "categories": [{"id": ids[0], "name": "cat"}, {"id": ids[1], "name": "dog"}],
+        "annotations": [
+            {"id": first, "image_id": n, "category_id": label, "bbox": [b[0], b[1], b[2] - b[0], b[3] - b[1]]}
+            for n in numbers
+            for label, b in zip(ids, (CAT, DOG), strict=True)
+        ],
+    }

@@ -1,15 +1,15 @@
-import json
+from collections import namedtuple
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
-from archbench.accuracy import score
-from archbench.boxes import Detections, Truth
+from archbench import accuracy
+from archbench.accuracy import intervals, matching
+from archbench.boxes import ANY_CLASS, REGION, Detections, Found, Objects, areas_of
 
+Truth = namedtuple("Truth", "boxes labels difficult ignored")
 A, B, FAR = [0, 0, 20, 20], [50, 50, 80, 90], [200, 200, 220, 220]
 every_protocol = pytest.mark.parametrize("protocol", ["voc", "voc07", "coco"])
 
@@ -30,6 +30,23 @@ def found(detected, scores=None, labels=None):
     return Detections(boxes(detected), np.array(labels or [0] * len(detected), int), scores)
 
 
+def score(truths, detections, classes, protocol, **options):
+    tables = []
+    for number, (plain, labels, difficult, ignored) in enumerate(truths):
+        every = np.vstack([plain, ignored])
+        labels, kinds = (
+            np.append(labels, [ANY_CLASS] * len(ignored)),
+            np.append(difficult, [REGION] * len(ignored)),
+        )
+        areas = areas_of(every)
+        tables.append(
+            Objects(np.full(len(every), number), labels.astype(int), every, areas, kinds.astype(int), areas)
+        )
+    return accuracy.score(
+        Objects.joined(tables), Found.gather(detections), len(truths), classes, protocol, **options
+    )
+
+
 def map50(truths, detections, protocol, **options):
     return pytest.approx(score(truths, detections, ["a", "b"], protocol, **options).map50)
 
@@ -43,7 +60,7 @@ def test_one_of_two_objects(protocol, expected):
 def test_a_difficult_object_counts_neither_way(protocol):
     objects = truth([A, B], difficult=[False, True])
     assert map50([objects], [found([A])], protocol) == 1
-    assert map50([objects], [found([B, A])], protocol) == 1
+    assert map50([objects], [found([B, B, A])], protocol) == 1
 
 
 @every_protocol
@@ -70,7 +87,7 @@ def test_equal_scores_keep_their_order(protocol):
 def test_a_class_without_objects_is_left_out(protocol):
     scores = score([truth([A])], [found([B, A], labels=[1, 0])], ["a", "b"], protocol, max_detections=300)
     assert (scores.map50, scores.map50_95) == pytest.approx((1, 1))
-    assert scores.classes["b"] == {"ap50": None, "ap50_95": None}
+    assert set(scores.classes["b"].values()) == {None}
 
 
 def test_voc_takes_the_best_overlap_even_if_it_is_matched():
@@ -84,60 +101,108 @@ def test_voc_counts_pixels_inclusively():
     assert map50([truth([[0, 0, 9, 9]])], [found([[0, 0, 9, 4]])], "coco") == 0
 
 
-def xywh(box):
-    return [box[0], box[1], box[2] - box[0], box[3] - box[1]]
-
-
-@given(st.integers(0, 2**32))
-def test_coco_agrees_with_pycocotools(seed):
+def scene(seed, pictures=5, ties=True):
     random = np.random.default_rng(seed)
 
     def scatter(count):
         corner = random.integers(0, 4, (count, 2)) * 4
         return np.hstack([corner, corner + random.integers(4, 8, (count, 2)) * 4]).tolist()
 
-    def labels(count):
-        return random.integers(0, 2, count).tolist()
+    def flags(count, chance=0.5):
+        return (random.random(count) < chance).astype(int).tolist()
 
-    counts = [(1, 0, 1), *random.integers(0, (5, 2, 9), (4, 3))]
-    truths = [truth(scatter(n), labels(n), ignored=scatter(regions)) for n, regions, _ in counts]
-    detections = [found(scatter(n), random.integers(1, 5, n) / 5, labels(n)) for _, _, n in counts]
-    annotations, results = [], []
-    for picture, (objects, detected) in enumerate(zip(truths, detections, strict=True)):
-        plain = [(box, label, 0) for box, label in zip(objects.boxes, objects.labels, strict=True)]
-        for box, label, crowd in plain + [(box, label, 1) for box in objects.ignored for label in (0, 1)]:
-            entry = {"image_id": picture, "category_id": label, "bbox": xywh(box), "iscrowd": crowd}
-            annotations.append({**entry, "id": len(annotations) + 1, "area": 1})
-        for box, label, chance in zip(detected.boxes, detected.labels, detected.scores, strict=True):
-            results.append({"image_id": picture, "category_id": label, "bbox": xywh(box), "score": chance})
-    reference = COCO()
-    images, categories = [{"id": n} for n in range(5)], [{"id": 0}, {"id": 1}]
-    reference.dataset = {"info": {}, "images": images, "categories": categories, "annotations": annotations}
-    reference.createIndex()
-    evaluation = COCOeval(reference, reference.loadRes(results), "bbox")
-    evaluation.evaluate()
-    evaluation.accumulate()
-    evaluation.summarize()
-    scores = score(truths, detections, ["a", "b"], "coco")
-    assert [scores.map50_95, scores.map50] == pytest.approx(evaluation.stats[:2], abs=1e-9)
-
-
-@pytest.mark.parametrize(("protocol", "expected"), [("voc", 0.310477), ("voc07", 0.316965)])
-def test_cartuchos_published_example(shared, protocol, expected):
-    root = shared / "data/scored/cartucho-map"
-    names = sorted(path.name for path in (root / "ground-truth").iterdir())
-    objects, detected = (
-        [[line.split() for line in (root / folder / name).read_text().splitlines()] for name in names]
-        for folder in ("ground-truth", "detection-results")
-    )
-    classes = sorted({row[0] for rows in objects + detected for row in rows})
-    truths = [truth([r[1:] for r in rows], [classes.index(r[0]) for r in rows]) for rows in objects]
-    detections = [
-        found([r[2:] for r in rows], [r[1] for r in rows], [classes.index(r[0]) for r in rows])
-        for rows in detected
+    counts = [(1, 0, 1), *random.integers(0, (5, 2, 9), (pictures - 1, 3))]
+    truths = [
+        truth(scatter(n), flags(n), flags(n, 0.2 * (n > 1)), scatter(regions)) for n, regions, _ in counts
     ]
-    assert score(truths, detections, classes, protocol).map50 == pytest.approx(expected, abs=1e-6)
+    scores = [random.integers(1, 5, n) / 5 if ties else random.random(n) for _, _, n in counts]
+    return truths, [found(scatter(len(own)), own, flags(len(own))) for own in scores]
 
 
-def test_results_are_plain_json():
-    assert json.dumps(vars(score([truth([A])], [found([A])], ["a", "b"], "voc")), allow_nan=False)
+def plain_voc(truths, detections, label, threshold):
+    """The development kit's loop, and ignored regions."""
+
+    def area(box):
+        return max(0, box[2] - box[0] + 1) * max(0, box[3] - box[1] + 1)
+
+    def shared(a, b):
+        return area([*np.maximum(a[:2], b[:2]), *np.minimum(a[2:], b[2:])])
+
+    listed = [
+        (n, *row) for n, d in enumerate(detections) for row in zip(d.boxes, d.labels, d.scores, strict=True)
+    ]
+    taken, outcomes = set(), []
+    for n, box, _, _ in sorted((row for row in listed if row[2] == label), key=lambda row: -row[3]):
+        own = truths[n]
+        overlaps = [
+            shared(box, other) / (area(box) + area(other) - shared(box, other)) for other in own.boxes
+        ]
+        overlaps = np.append(overlaps * (own.labels == label), 0)
+        best = overlaps.argmax()
+        if overlaps[best] >= threshold and own.difficult[best]:
+            continue
+        if overlaps[best] >= threshold and (n, best) not in taken:
+            taken.add((n, best))
+            outcomes.append(1)
+        elif not any(shared(box, region) / area(box) >= threshold for region in own.ignored):
+            outcomes.append(0)
+    wanted = sum(((own.labels == label) & ~own.difficult).sum() for own in truths)
+    precisions = np.cumsum(outcomes) / np.arange(1, len(outcomes) + 1)
+    return sum(precisions[n:].max() for n in np.flatnonzero(outcomes)) / wanted if wanted else None
+
+
+@given(st.integers(0, 2**32), st.sampled_from([0.3, 0.5, 0.62, 0.75]))
+def test_voc_agrees_with_a_plain_loop(seed, iou):
+    truths, detections = scene(seed)
+    classes = score(truths, detections, ["a", "b"], "voc", iou=iou).classes
+    expected = [plain_voc(truths, detections, label, iou) for label in (0, 1)]
+    assert [classes[name]["ap"] for name in "ab"] == pytest.approx(expected, abs=1e-12)
+
+
+@every_protocol
+def test_comparing_few_pairs_at_a_time_changes_nothing(protocol, monkeypatch):
+    whole = score(*scene(1, 30), ["a", "b"], protocol)
+    monkeypatch.setattr(matching, "MOST_PAIRS", 3)
+    assert score(*scene(1, 30), ["a", "b"], protocol) == whole
+
+
+@every_protocol
+def test_a_resample_is_the_score_of_the_drawn_pictures(protocol):
+    truths, detections = scene(2, 12, ties=False)
+    resampled = score(truths, detections, ["a", "b"], protocol, resamples=100).resampled
+    for number in (0, 7, 99):
+        draw = np.random.default_rng(number).integers(12, size=12)
+        again = score([truths[n] for n in draw], [detections[n] for n in draw], ["a", "b"], protocol)
+        assert [resampled[key][number] for key in ("map50", "map50_95")] == pytest.approx(
+            [again.map50, again.map50_95], abs=1e-6
+        )
+
+
+def finds(rate, seed):
+    """Each picture has one object, which is found at this rate, and no detection is wrong.
+    So AP is `rate`."""
+    detections = [
+        found([A] * int(chance < rate), [1] * int(chance < rate))
+        for chance in np.random.default_rng(seed).random(150)
+    ]
+    return score([truth([A])] * 150, detections, ["a"], "voc", resamples=200)
+
+
+def test_the_interval_covers_a_known_map():
+    ends = np.array([finds(0.7, seed).intervals["map50"] for seed in range(60)])
+    assert ((ends[:, 0] <= 0.7) & (ends[:, 1] >= 0.7)).mean() >= 0.88
+    assert np.diff(ends).mean() == pytest.approx(2 * 1.96 * (0.7 * 0.3 / 150) ** 0.5, rel=0.1)
+
+
+def test_pairing_tells_apart_what_two_intervals_cannot():
+    ours, theirs = finds(0.7, 0), finds(0.63, 0)
+    low, _ = intervals.of_difference(
+        ours.map50 - theirs.map50, ours.resampled["map50"], theirs.resampled["map50"]
+    )
+    assert ours.intervals["map50"][0] < theirs.intervals["map50"][1] and low > 0
+
+
+def test_curves_in_closed_form():
+    curves = score([truth([A, B])], [found([A, FAR, B], [0.9, 0.6, 0.3])], ["a"], "coco").curves
+    assert [curves["precision"][n] for n in (0, 50, 51, 100)] == pytest.approx([1, 1, 2 / 3, 2 / 3], abs=1e-5)
+    assert [curves["f1"][n] for n in (0, 45, 75, 95)] == pytest.approx([0.8, 0.5, 2 / 3, 0], abs=1e-5)

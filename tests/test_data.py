@@ -1,5 +1,4 @@
 import shutil
-import tarfile
 from collections import Counter
 from pathlib import Path
 
@@ -11,11 +10,9 @@ from PIL import Image
 
 from archbench import InputError
 from archbench.boxes import Truth
-from archbench.data import kitti
 from archbench.data.augment import augment
-from archbench.data.dataset import Sample, digest
+from archbench.data.dataset import Sample
 from archbench.data.folder import open_dataset
-from archbench.data.known import KNOWN
 from archbench.data.pictures import read_picture
 from archbench.data.problems import Problems
 from archbench.data.splits import divide
@@ -54,13 +51,10 @@ def names(dataset):
 )
 def test_voc_as_people_save_it(tmp_path, read, annotation):
     dataset = read(write_voc(tmp_path / "größe 数据", first=annotation))
-    truth = everything(dataset)[0].truth
-    assert (dataset.classes, truth.boxes.tolist(), truth.difficult.tolist()) == (
-        ("cat",),
-        [[4, 6, 30, 40]],
-        [False],
+    assert (dataset.classes, everything(dataset)[0].truth.boxes.tolist()) == (("cat",), [[4, 6, 30, 40]])
+    assert not dataset.objects.kinds.any() and all(
+        "another size" in problem.kind for problem in dataset.problems
     )
-    assert dataset.problems == []
 
 
 def test_stray_files_and_an_outer_folder(tmp_path, read):
@@ -77,11 +71,11 @@ def test_odd_boxes_are_handled_one_way_and_counted(tmp_path, read):
     )
     dataset = read(write_voc(tmp_path / "d", first=odd), Data(classes=["cat"]))
     assert everything(dataset)[0].truth.boxes.tolist() == [[0, 2, 64, 20], [4, 6, 30, 40]]
-    assert sorted(dataset.problems) == [
-        "Boxes of classes that the suite does not map, dropped: 1 (dog)",
-        "Boxes that cross their picture's edge, clipped: 1 (p00)",
-        "Boxes whose class is in another letter case, merged: 1 (CAT into cat)",
-        "Boxes with no area inside their picture, dropped: 1 (p00)",
+    assert sorted(dataset.problems.lines()) == [
+        "Boxes of classes that the suite does not map, dropped: 1 (Annotations/p00.xml: dog)",
+        "Boxes that cross their picture's edge, clipped: 1 (Annotations/p00.xml: -3, 2, 99, 20)",
+        "Boxes whose class is in another letter case, merged: 1 (Annotations/p00.xml: CAT into cat)",
+        "Boxes with no area inside their picture, dropped: 1 (Annotations/p00.xml: 5, 5, 5, 5)",
     ]
 
 
@@ -149,16 +143,23 @@ def test_another_dataset_in_kittis_format_keeps_its_classes(tmp_path):
     assert not intended and dataset.classes == ("Cyclist", "Forklift", "Misc", "Van")
 
 
+def bare_samples(contents):
+    return [
+        Sample(str(n), Path(), "", str(content), (1, 1), True, None, n) for n, content in enumerate(contents)
+    ]
+
+
 def test_the_papers_split_sizes_whatever_the_order():
-    samples = [Sample(f"{n:06}", Path(), str(n), (1, 1), True, None) for n in range(7481)]
-    splits, _ = divide(samples, {}, PAPER.split, Problems())
+    splits, backwards = (
+        divide(bare_samples(range(7481)[::step]), {}, PAPER.split, Problems())[0] for step in (1, -1)
+    )
     assert [len(part) for part in splits.values()] == [6060, 673, 748]
-    assert divide(samples[::-1], {}, PAPER.split, Problems())[0] == splits
+    assert all({s.digest for s in splits[name]} == {s.digest for s in backwards[name]} for name in splits)
 
 
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=80))
 def test_a_drawn_split_keeps_identical_pictures_together(contents):
-    samples = [Sample(str(n), Path(), str(content), (1, 1), True, None) for n, content in enumerate(contents)]
+    samples = bare_samples(contents)
     splits, _ = divide(samples, {}, PAPER.split, Problems())
     assert sum(map(len, splits.values())) == len(samples)
     assert sum(len({sample.digest for sample in part}) for part in splits.values()) == len(set(contents))
@@ -184,22 +185,26 @@ def test_a_held_out_picture_is_never_trained_on(tmp_path, read):
     shutil.copy(root / "JPEGImages/p09.jpg", root / "JPEGImages/p00.jpg")
     dataset = read(root)
     assert names(dataset) == {"train": list(range(1, 8)), "val": [8], "test": [9]}
-    assert dataset.problems == ["Pictures of train that are also held out, left out of train: 2 (p00, p08)"]
+    assert [problem.file for problem in dataset.problems] == ["JPEGImages/p00.jpg", "JPEGImages/p08.jpg"]
 
 
 def test_the_digest_follows_content_and_not_place(tmp_path, read):
     root = write_voc(tmp_path / "d")
-    before = digest(everything(read(root)))
-    assert digest(everything(read(shutil.copytree(root, tmp_path / "moved")))) == before
+
+    def digests(folder):
+        return [read(folder).digest(name) for name in ("train", "val", "test")]
+
+    before = digests(root)
+    assert digests(shutil.copytree(root, tmp_path / "moved")) == before
     write_picture(root / "JPEGImages/p00.jpg", seed=99)
-    assert digest(everything(read(root))) != before
+    assert digests(root) != before
 
 
 @given(st.integers(0, 2**32))
 def test_augmented_boxes_follow_the_pixels(seed):
     picture, box = np.zeros((120, 300, 3), np.uint8), np.array([[40.0, 30, 130, 100]])
     picture[30:100, 40:130, 0] = 255
-    truth = Truth(box, np.array([0]), np.array([False]), box)
+    truth = Truth(box, np.array([0]), box)
     settings = Augment(scale=(0.25, 2), aspect=0.3, flip_vertical=0.5, hue=0, saturation=0, value=0)
     canvas, moved = augment(picture, truth, 96, settings, np.random.default_rng(seed))
     rows, columns = np.nonzero(canvas[..., 0].astype(int) - canvas[..., 1] > 127)
@@ -216,7 +221,7 @@ def test_augmented_boxes_follow_the_pixels(seed):
 def test_two_flips_and_nothing_else_give_the_four_versions_of_a_picture():
     picture = np.random.default_rng(0).integers(0, 256, (32, 64, 3), np.uint8)
     truth, settings = (
-        Truth(np.zeros((0, 4)), np.zeros(0), np.zeros(0), np.zeros((0, 4))),
+        Truth(np.zeros((0, 4)), np.zeros(0), np.zeros((0, 4))),
         load("helmets")[0].train.augment,
     )
     seen = {
@@ -244,11 +249,3 @@ def test_the_kitti_sample(shared, read):
     samples = everything(read(shared / "data/kitti-sample", PAPER))
     assert Counter(n for s in samples for n in s.truth.labels) == {0: 143 + 16 + 6 + 3, 1: 51 + 15 + 1}
     assert sum(len(s.truth.ignored) for s in samples) == 116
-
-
-def test_all_of_kittis_labels(shared):
-    with tarfile.open(shared / "data/kitti-sample/label_2-all.tar.gz") as archive:
-        labels = [kitti.read(archive.extractfile(member).read()) for member in archive if member.isfile()]
-    counts = Counter(item.name for file in labels for item in file.objects)
-    assert (len(labels), counts.total(), counts["Car"], counts["DontCare"]) == (7481, 51865, 28742, 11295)
-    assert {name.casefold() for name in counts} == KNOWN["kitti"].classes

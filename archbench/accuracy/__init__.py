@@ -1,5 +1,5 @@
 """Mean average precision, from arrays. Knows no model."""
 
-from archbench.accuracy.scores import Scores, score
+from archbench.accuracy.scores import CURVE_POINTS, GRIDS, RESAMPLES, Scores, score
 
-__all__ = ["Scores", "score"]
+__all__ = ["CURVE_POINTS", "GRIDS", "RESAMPLES", "Scores", "score"]

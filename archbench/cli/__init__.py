@@ -7,13 +7,15 @@ from typing import Annotated
 import typer
 
 from archbench import __version__
+from archbench.cli.data import data
 from archbench.cli.models import models
 from archbench.cli.profile import profile
 from archbench.cli.run import run
+from archbench.cli.score import score
 from archbench.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (run, models, profile, verify):
+for command in (run, models, profile, verify, data, score):
     app.command()(command)
 
 

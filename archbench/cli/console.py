@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -19,6 +20,11 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 LOG_SECONDS = 30.0  # between lines of progress where there is no terminal
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+Store = Annotated[Path, typer.Option("--store", metavar="DIR", help="Where finished work is kept.")]
+Format = Annotated[
+    str | None, typer.Option("--format", help="Of several kinds of labels: voc, kitti, coco, yolo or text.")
+]
+SuiteForData = Annotated[str | None, typer.Option("--suite", help="Use this suite's classes and split.")]
 DEVICE_HELP = "auto (CUDA when present), cpu, cuda or cuda:N."
 
 

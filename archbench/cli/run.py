@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archbench.cli.console import DEVICE_HELP, FAILED, AsJson, plain_console, print_json, working
+from archbench.cli.console import DEVICE_HELP, FAILED, AsJson, Store, plain_console, print_json, working
+from archbench.files import DEFAULT_STORE
 from archbench.progress import duration
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ def run(
         typer.Argument(help="A YAML file, or quickstart, backbones, ablation, detectors, helmets or blocks."),
     ],
     data: Annotated[
-        str | None, typer.Option(metavar="PATH|demo", help="A KITTI or Pascal VOC folder, or demo.")
+        str | None, typer.Option(metavar="PATH|demo", help="A dataset's folder, or demo.")
     ] = None,
     device: Annotated[str | None, typer.Option(help=DEVICE_HELP)] = None,
     only: Annotated[
@@ -30,9 +31,7 @@ def run(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where to write.", show_default="reports/SUITE")
     ] = None,
-    store: Annotated[Path, typer.Option(metavar="DIR", help="Where finished jobs are kept.")] = Path(
-        ".archbench"
-    ),
+    store: Store = DEFAULT_STORE,
     fresh: Annotated[
         list[str] | None,
         typer.Option(metavar="STEP", help="Do again: cost, latency, train, score or accuracy."),

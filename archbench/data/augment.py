@@ -27,7 +27,7 @@ def augment(
             boxes, ignored = _mirror(boxes, size, axis), _mirror(ignored, size, axis)
     gains = 1 + random.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.value)
     kept = (boxes[:, 2:] - boxes[:, :2] > 1).all(1)
-    return _recolour(canvas, gains), Truth(boxes[kept], truth.labels[kept], truth.difficult[kept], ignored)
+    return _recolour(canvas, gains), Truth(boxes[kept], truth.labels[kept], ignored)
 
 
 def _mirror(boxes: Floats, size: int, axis: int) -> Floats:

@@ -1,31 +1,55 @@
 """From the names in label files to class numbers."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from archbench.data.problems import Problems
+import numpy as np
+
+from archbench.boxes import ANY_CLASS, REGION, Objects
+from archbench.data.written import Written
 from archbench.errors import InputError, suggest
 
 IGNORED = "dontcare"
+DROPPED = -2
+Merge = Mapping[str, Sequence[str]]
 
 
-def number_classes(
-    names: Iterable[str], merge: Mapping[str, Sequence[str]] | None, problems: Problems
-) -> tuple[tuple[str, ...], dict[str, int]]:
-    """The classes, and the class number of each case-folded name that is kept."""
-    spelling: dict[str, str] = {}
-    for name, count in sorted(Counter(names).items(), key=lambda item: (-item[1], item[0])):
-        if name.casefold() != IGNORED and (usual := spelling.setdefault(name.casefold(), name)) != name:
-            for _ in range(count):
-                problems.add("Boxes whose class is in another letter case, merged", f"{name} into {usual}")
-    if merge is None:
-        merge = {name: [name] for _, name in sorted(spelling.items())}
+def usual_spellings(written: Written) -> dict[str, str]:
+    """Each class's commonest spelling, by its case-folded name. Declared classes keep their order."""
+    counts = np.bincount(written.objects.labels, minlength=len(written.spellings))
+    usual: dict[str, str] = {}
+    for _, name in sorted(zip((-counts).tolist(), written.spellings, strict=True)):
+        usual.setdefault(name.casefold(), name)
+    declared = [name.casefold() for name in written.numbers.values()]
+    others = sorted(usual, key=lambda name: (not name.isdecimal(), len(name) * name.isdecimal(), name))
+    return {name: usual[name] for name in (*declared, *others) if name != IGNORED}
+
+
+def classify(written: Written, merge: Merge | None) -> tuple[tuple[str, ...], dict[str, int], Objects]:
+    """The classes, the class of each case-folded name that is kept, and the objects with those labels."""
+    usual, objects, problems = usual_spellings(written), written.objects, written.problems
+    merge = {name: [name] for name in usual.values()} if merge is None else merge
     for name, sources in merge.items():
-        absent = [source for source in sources if source.casefold() not in spelling]
+        absent = [source for source in sources if source.casefold() not in usual]
         if len(absent) == len(sources):
-            remedy = suggest(sources[0] if sources else name, spelling.values())
+            remedy = suggest(sources[0] if sources else name, usual.values())
             raise InputError(f"data.classes.{name}: the dataset has no class {' or '.join(absent)}. {remedy}")
-        for source in absent:
-            problems.add("Classes that the suite names and the dataset lacks", source)
+        problems.add_each("Classes that the suite names and the dataset lacks", absent)
     numbers = {source.casefold(): n for n, sources in enumerate(merge.values()) for source in sources}
-    return tuple(merge), numbers
+
+    folded = [name.casefold() for name in written.spellings]
+    new = np.array(
+        [ANY_CLASS if name == IGNORED else numbers.get(name, DROPPED) for name in folded], np.int64
+    )
+    for place, name in enumerate(written.spellings):
+        if new[place] == DROPPED:
+            kind, detail = "Boxes of classes that the suite does not map, dropped", name
+        elif (commonest := usual.get(folded[place], name)) != name:
+            kind, detail = "Boxes whose class is in another letter case, merged", f"{name} into {commonest}"
+        else:
+            continue
+        for entry in objects.pictures[objects.labels == place].tolist():
+            problems.add(kind, written.file_of(entry), detail)
+    labels = new[objects.labels]
+    objects = replace(objects, labels=labels, kinds=np.where(labels == ANY_CLASS, REGION, objects.kinds))
+    return tuple(merge), numbers, objects.where(labels != DROPPED)

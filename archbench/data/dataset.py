@@ -1,22 +1,35 @@
 """The one type that every format is read into."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import NamedTuple
 
-from archbench.boxes import Picture, Truth
+import numpy as np
+
+from archbench.boxes import REGION, Objects, Picture, Truth
 from archbench.data.pictures import read_picture
+from archbench.data.problems import Problems
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     name: str
-    path: Path
+    root: Path
+    file: str
     digest: str  # of the picture's file
     size: tuple[int, int]  # width and height
     upright: bool  # whether the boxes were drawn on the picture as its EXIF orientation turns it
-    truth: Truth
+    objects: Objects  # of the whole dataset
+    number: int  # its place there
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.file
+
+    @property
+    def truth(self) -> Truth:
+        return self.objects.truth(self.number)
 
     def picture(self) -> Picture:
         return read_picture(self.path, upright=self.upright)
@@ -27,15 +40,26 @@ class Dataset:
     name: str
     format: str
     classes: tuple[str, ...]
-    splits: Mapping[str, Sequence[Sample]]  # train, val and test, each in order of name
+    splits: Mapping[str, Sequence[Sample]]  # train, val and test, each in the order that settles equal scores
     split_method: str
-    problems: Sequence[str]
+    problems: Problems
+    objects: Objects
+    entries: int  # pictures, with those that were left out
 
+    def objects_of(self, split: str) -> Objects:
+        return self.objects.of_pictures([sample.number for sample in self.splits[split]], self.entries)
 
-def digest(samples: Iterable[Sample]) -> str:
-    """Changes with any pixel or label of `samples`, and not with where the files lie."""
-    content = hashlib.sha256()
-    for sample in samples:
-        arrays = [array.tolist() for array in vars(sample.truth).values()]
-        content.update(repr((sample.digest, sample.upright, arrays)).encode())
-    return content.hexdigest()
+    def counts(self, split: str) -> dict[str, int]:
+        objects = self.objects_of(split)
+        counts = np.bincount(objects.labels[objects.kinds != REGION], minlength=len(self.classes))
+        return dict(zip(self.classes, counts.tolist(), strict=True))
+
+    def digest(self, split: str) -> str:
+        """Changes with any pixel or label of the split, and not with where the files lie."""
+        content = hashlib.sha256(
+            repr([(sample.digest, sample.upright) for sample in self.splits[split]]).encode()
+        )
+        objects = self.objects_of(split)
+        for column in fields(objects):
+            content.update(getattr(objects, column.name).tobytes())
+        return content.hexdigest()

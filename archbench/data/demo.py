@@ -8,10 +8,19 @@ import numpy as np
 
 from archbench.data.street import draw_scene
 from archbench.files import replacing
-from archbench.progress import Advance, unwatched
+from archbench.progress import Advance, Progress, unwatched
 
 VERSION = 1  # raise it when the scenes change, so that stores draw them anew
 COUNTS = {"train": 1000, "val": 100, "test": 200}
+
+
+def drawn(store: Path, progress: Progress) -> Path:
+    """The store's copy, drawn on first use."""
+    root = store / "data" / f"generated-{VERSION}" / "demo"
+    if not root.is_dir():
+        with progress.task("Drawing the demo pictures") as advance:
+            write_demo(root, advance=advance)
+    return root
 
 
 def write_demo(folder: Path, counts: Mapping[str, int] = COUNTS, advance: Advance = unwatched) -> None:
@@ -29,7 +38,7 @@ def write_demo(folder: Path, counts: Mapping[str, int] = COUNTS, advance: Advanc
                 elements = "".join(
                     f"<object><name>{kind}</name><bndbox><xmin>{left}</xmin><ymin>{top}</ymin>"
                     f"<xmax>{right}</xmax><ymax>{bottom}</ymax></bndbox></object>\n"
-                    for kind, (left, top, right, bottom), _ in objects
+                    for kind, (left, top, right, bottom) in objects
                 )
                 (root / "Annotations" / f"{name}.xml").write_text(f"<annotation>\n{elements}</annotation>\n")
                 done += 1

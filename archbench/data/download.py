@@ -8,14 +8,13 @@ from pathlib import Path
 
 from torchvision.datasets import Kitti
 
-from archbench.data.folder import SEARCH_DEPTH
 from archbench.errors import InputError
 
 MIRROR_VARIABLE = "ARCHBENCH_KITTI_MIRROR"
 
 
 def has_kitti(folder: Path) -> bool:
-    return any(any(folder.glob(f"{'*/' * depth}label_2")) for depth in range(SEARCH_DEPTH))
+    return any(any(folder.glob(f"{'*/' * depth}label_2")) for depth in range(4))
 
 
 def download_kitti(folder: Path) -> None:

@@ -1,152 +1,123 @@
-"""From a folder to a checked `Dataset`."""
+"""From a dataset as it is written to a checked `Dataset`."""
 
-import hashlib
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from archbench.boxes import Truth
-from archbench.data import kitti, voc
-from archbench.data.classes import IGNORED, number_classes
+from archbench.boxes import PLAIN, Floats, Objects, areas_of
+from archbench.data import pictures
+from archbench.data.classes import classify
 from archbench.data.dataset import Dataset, Sample
 from archbench.data.known import KNOWN
-from archbench.data.layout import Box, Labels, Layout, listing
-from archbench.data.pictures import SUFFIXES, Facts, check_pictures, read_picture
-from archbench.data.problems import Problems
+from archbench.data.problems import UNREADABLE
+from archbench.data.recognise import read_written
+from archbench.data.scan import Scanner
 from archbench.data.splits import divide
+from archbench.data.written import Entry, Written
 from archbench.errors import InputError
+from archbench.memory import uncollected
 from archbench.progress import Advance, unwatched
 from archbench.suite.schema import Data
 
-SEARCH_DEPTH = 4
-MAX_LABEL_BYTES = 16_000_000
+ROUNDING = 0.05  # pixels by which a box may cross an edge unremarked
 
 
+@uncollected()
 def open_dataset(
-    root: Path, settings: Data, cache: Path, advance: Advance = unwatched, otherwise: Data | None = None
+    path: Path, settings: Data, cache: Path, advance: Advance = unwatched, otherwise: Data | None = None
 ) -> tuple[Dataset, bool]:
-    """The dataset under `root`, and whether it is the one that `settings` were written for.
-
-    If it is not, its classes and split are those of `otherwise`, or its own classes and the default split.
-    """
-    layout, problems = _find(root), Problems()
-    entries = _read(layout, cache, problems, advance)
-    names = [item.name for _, _, labels in entries for item in labels.objects]
-    if not (intended := settings.dataset is None or KNOWN[settings.dataset].is_it(layout.format, names)):
-        settings = otherwise or Data()
-    classes, numbers = number_classes(names, settings.classes, problems)
-    samples = [_sample(path, facts, labels, numbers, problems) for path, facts, labels in entries]
-    splits, method = divide(samples, layout.lists, settings.split, problems)
-    for name, part in splits.items():
-        if not any((~sample.truth.difficult).any() for sample in part) or (name == "train" and len(part) < 2):
-            raise InputError(
-                f"{root}: too little is left for the {name} split: {len(part)} of {len(samples)} pictures, "
-                f"with {sum(len(sample.truth.labels) for sample in part)} objects ({method}). Add labelled "
-                "pictures, or change the split lists or `data.split`."
-                + "".join(f"\n  {p}" for p in problems.lines())
-            )
-    return Dataset(root.resolve().name, layout.format, classes, splits, method, problems.lines()), intended
-
-
-def _find(root: Path) -> Layout:
-    if not root.is_dir():
-        cause = "is not a folder" if root.exists() else "does not exist"
-        raise InputError(f"The dataset {root} {cause}. Give a KITTI or Pascal VOC folder, or `demo`.")
-    folders, level = [], [root.resolve()]
-    try:
-        for _ in range(SEARCH_DEPTH):
-            level = [
-                path
-                for folder in level
-                for path in sorted(folder.glob("*/"))
-                if not path.name.startswith((".", "__MACOSX"))
-            ]
-            folders += level
-        layouts = kitti.find(folders) + voc.find(folders)
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    if not layouts:
+    """A dataset that can be trained on, and whether it is the one that `settings` were written for."""
+    written = read_written(path, settings.format, cache, advance)
+    if not written.has_pictures:
         raise InputError(
-            f"No dataset was found in {root}. Give the folder that holds KITTI's image_2/ and label_2/, or "
-            "Pascal VOC's Annotations/ (XML files) and JPEGImages/ or images/."
+            f"{path} has {written.format} labels but not their pictures. Give the folder that holds both."
         )
-    if len(layouts) > 1:
-        found = ", ".join(str(layout.pictures.parent) for layout in layouts)
-        raise InputError(f"{root} holds several datasets. Give one of them: {found}.")
-    return layouts[0]
+    facts = check_pictures(written, cache, advance)
+    written.refuse_unreadable()
+    settings, intended = settings_for(written, settings, otherwise)
+    dataset = assemble(written, facts, settings)
+    if shortage := why_too_small(dataset):
+        raise InputError("\n  ".join([f"{path}: {shortage}", *dataset.problems.lines()]))
+    return dataset, intended
 
 
-def _read(
-    layout: Layout, cache: Path, problems: Problems, advance: Advance
-) -> list[tuple[Path, Facts, Labels]]:
-    """Every labelled picture. All the files that cannot be read are named in one error."""
-    pictures: dict[str, Path] = {}
-    errors = []
-    for path in listing(layout.pictures, *SUFFIXES):
-        if path.stem not in layout.labels:
-            problems.add("Pictures without a label file, left out", path.name)
-        elif (first := pictures.setdefault(path.stem, path)) != path:
-            errors.append(f"{path}: {first.name} has the same name, so the labels could be for either")
-    for name, path in layout.labels.items():
-        if name not in pictures:
-            problems.add("Label files without a picture, left out", path.name)
-
-    index = cache / f"{hashlib.sha256(bytes(layout.pictures)).hexdigest()[:16]}.json"
-    entries = []
-    for path, facts in zip(
-        pictures.values(), check_pictures(list(pictures.values()), index, advance), strict=True
-    ):
-        if isinstance(facts, str):
-            errors.append(facts)
-        file = layout.labels[path.stem]
-        try:
-            if file.stat().st_size > MAX_LABEL_BYTES:
-                raise ValueError(f"larger than {MAX_LABEL_BYTES:,} bytes, the limit for a label file")
-            labels = layout.read(file.read_bytes())
-        except UnicodeDecodeError:
-            errors.append(f"{file}: not UTF-8 text; save it as UTF-8")
-        except (OSError, ValueError) as error:
-            errors.append(f"{file}: {error}")
-        else:
-            if isinstance(facts, Facts):
-                entries.append((path, facts, labels))
-    if errors:
-        raise InputError("\n  ".join(["Mend or remove these files, which cannot be read:", *errors]))
-    return entries
+def settings_for(written: Written, settings: Data, otherwise: Data | None = None) -> tuple[Data, bool]:
+    """Another dataset than `settings` name gets `otherwise`, or its own classes and the default split."""
+    intended = settings.dataset is None or KNOWN[settings.dataset].is_it(written.format, written.spellings)
+    return settings if intended else otherwise or Data(), intended
 
 
-def _sample(
-    path: Path, facts: Facts, labels: Labels, numbers: Mapping[str, int], problems: Problems
-) -> Sample:
-    width, height, upright = facts.width, facts.height, True
-    if width != height and labels.size == (height, width):
-        # Some labelling tools disregard EXIF orientation. The size that they declare gives them away.
-        height, width = read_picture(path, upright=False).shape[:2]
-        upright = width == facts.width
-    boxes: list[Box] = []
-    ignored: list[Box] = []
-    classes, difficult = [], []
-    for item in labels.objects:
-        left, top, right, bottom = item.box
-        box = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
-        name = item.name.casefold()
-        if name != IGNORED and name not in numbers:
-            problems.add("Boxes of classes that the suite does not map, dropped", item.name)
-        elif box[2] <= box[0] or box[3] <= box[1]:
-            problems.add("Boxes with no area inside their picture, dropped", path.stem)
-        elif name == IGNORED:
-            ignored.append(box)
-        else:
-            if box != item.box:
-                problems.add("Boxes that cross their picture's edge, clipped", path.stem)
-            boxes.append(box)
-            classes.append(numbers[name])
-            difficult.append(item.difficult)
-    truth = Truth(
-        np.array(boxes, np.float64).reshape(-1, 4),
-        np.array(classes, np.int64),
-        np.array(difficult, np.bool_),
-        np.array(ignored, np.float64).reshape(-1, 4),
+def check_pictures(written: Written, cache: Path | None, advance: Advance) -> list[pictures.Facts | None]:
+    """For each entry; None where its picture is missing or cannot be read."""
+    files = [entry.picture for entry in written.entries if entry.picture]
+    scan = Scanner(written.root, cache, advance)
+    outcomes = iter(scan(pictures.check_picture, pictures.Facts, files, pictures.MAX_BYTES, "pictures"))
+    facts = []
+    for number, entry in enumerate(written.entries):
+        outcome = next(outcomes) if entry.picture else None
+        if isinstance(outcome, str):
+            written.problems.add(UNREADABLE, entry.picture or "", outcome)
+        elif outcome is None and files:
+            written.problems.add("Labels without a picture, left out", written.file_of(number))
+        facts.append(None if isinstance(outcome, str) else outcome)
+    return facts
+
+
+def size_and_upright(entry: Entry, facts: pictures.Facts) -> tuple[tuple[int, int], bool]:
+    """Some labelling tools disregard EXIF orientation. The size that they declare gives them away."""
+    stored = facts.height, facts.width
+    return (stored, False) if facts.turned and entry.size == stored else ((facts.width, facts.height), True)
+
+
+def assemble(written: Written, facts: Sequence[pictures.Facts | None], settings: Data) -> Dataset:
+    classes, _, objects = classify(written, settings.classes)
+    root, entries = written.root.resolve(), written.entries
+    shapes = {n: size_and_upright(entries[n], known) for n, known in enumerate(facts) if known}
+    sizes = np.zeros((len(entries), 2))
+    sizes[list(shapes)] = np.reshape([size for size, _ in shapes.values()], (-1, 2))
+    for n, (size, _) in shapes.items():
+        if (declared := entries[n].size) and declared != size and all(declared):
+            detail = "it says {:g}×{:g}, and the picture is {}×{}".format(*declared, *size)
+            written.problems.add(
+                "Labels that declare another size, taken as pixels of the picture", written.file_of(n), detail
+            )
+    objects = objects.where(np.flatnonzero(sizes[objects.pictures, 0]))
+    objects = _inside(written, objects.scaled(sizes) if written.in_fractions else objects, sizes)
+    samples = [
+        Sample(entry.name, root, entry.picture or "", known.digest, *shapes[n], objects, n)
+        for n, (entry, known) in enumerate(zip(entries, facts, strict=True))
+        if known
+    ]
+    splits, method = divide(samples, written.lists, settings.split, written.problems)
+    return Dataset(
+        root.name, written.format, classes, splits, method, written.problems, objects, len(entries)
     )
-    return Sample(path.stem, path, facts.digest, (width, height), upright, truth)
+
+
+def _inside(written: Written, objects: Objects, sizes: Floats) -> Objects:
+    boxes = np.clip(objects.boxes, 0, np.tile(sizes, 2)[objects.pictures])
+    empty, moved = (boxes[:, 2:] <= boxes[:, :2]).any(1), np.abs(boxes - objects.boxes).max(1, initial=0)
+    for kind, rows in (
+        ("Boxes with no area inside their picture, dropped", empty),
+        ("Boxes that cross their picture's edge, clipped", ~empty & (moved > ROUNDING)),
+    ):
+        for entry, box in zip(objects.pictures[rows].tolist(), objects.boxes[rows].tolist(), strict=True):
+            written.problems.add(kind, written.file_of(entry), "{:g}, {:g}, {:g}, {:g}".format(*box))
+    areas = np.where(moved > 0, areas_of(boxes), objects.areas)
+    return replace(objects, boxes=boxes, areas=areas, extents=np.minimum(objects.extents, areas)).where(
+        np.flatnonzero(~empty)
+    )
+
+
+def why_too_small(dataset: Dataset) -> str | None:
+    for name, part in dataset.splits.items():
+        objects = dataset.objects_of(name)
+        if not (objects.kinds == PLAIN).any() or (name == "train" and len(part) < 2):
+            return (
+                f"too little is left for the {name} split: {len(part)} of {dataset.entries} pictures, with "
+                f"{len(objects)} objects ({dataset.split_method}). Add labelled pictures, or change the "
+                "split lists or `data.split`."
+            )
+    return None

@@ -1,66 +1,61 @@
-"""Reading pictures, and checking all of a dataset's before any work starts."""
+"""Reading pictures, and checking one before any work starts."""
 
 import hashlib
-import json
-import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import io
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import cast
 
 import cv2
 import numpy as np
+from msgspec import Struct
+from PIL import ExifTags, Image
 
-from archbench import files
 from archbench.boxes import Picture
-from archbench.progress import Advance
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+MAX_BYTES = 1_000_000_000
+MAX_PIXELS = 175_000_000  # half a gigabyte of RGB, and just under what Pillow will open
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 
 
-class Facts(NamedTuple):
-    width: int
+class Facts(Struct, array_like=True, gc=False):
+    width: int  # as the EXIF orientation turns it
     height: int
+    turned: bool  # whether that swapped the two
     digest: str
 
 
 def read_picture(path: Path, *, upright: bool = True) -> Picture:
     """8-bit RGB, whatever the file holds."""
-    return _decode(path.read_bytes(), upright)
+    return _decode(
+        path.read_bytes(), cv2.IMREAD_COLOR_RGB | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
+    )
 
 
-def _decode(content: bytes, upright: bool) -> Picture:
-    flags = cv2.IMREAD_COLOR_RGB | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
-    picture = cv2.imdecode(np.frombuffer(content, np.uint8), flags) if content else None
+def check_picture(content: bytes) -> Facts:
+    """The size is read from the header first, so that a small file cannot inflate to gigabytes."""
+    too_large = ValueError(f"more than {MAX_PIXELS:,} pixels, the limit for a picture; shrink or tile it")
+    try:
+        with Image.open(io.BytesIO(content), formats=FORMATS) as header:
+            width, height = stored = header.size
+            plain_jpeg = header.format == "JPEG" and header.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except (OSError, SyntaxError):
+        raise ValueError(f"not a whole picture in one of these formats: {', '.join(FORMATS)}") from None
+    if width * height > MAX_PIXELS:
+        raise too_large
+    if plain_jpeg:
+        _decode(content, cv2.IMREAD_REDUCED_GRAYSCALE_8)  # reads every byte, in a third of the time
+    else:
+        height, width = _decode(content, cv2.IMREAD_COLOR_RGB).shape[:2]
+    return Facts(width, height, (width, height) != stored, hashlib.sha256(content).hexdigest())
+
+
+def _decode(content: bytes, flags: int) -> Picture:
+    try:
+        picture = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    except cv2.error:
+        picture = None
     if picture is None:
         raise ValueError("the picture is cut short or damaged")
     return cast(Picture, picture)
-
-
-def check_pictures(paths: Sequence[Path], index: Path, advance: Advance) -> list[Facts | str]:
-    """Each picture's facts, or what is wrong with it. `index` spares unchanged files a second decoding."""
-    known = json.loads(index.read_bytes()) if index.is_file() else {}
-    seen = {}
-
-    def check(path: Path) -> Facts | str:
-        try:
-            stat = path.stat()
-            stamp = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {path.name}"
-            if stamp in known:
-                seen[stamp] = Facts(*known[stamp])
-            else:
-                content = path.read_bytes()
-                height, width = _decode(content, True).shape[:2]
-                seen[stamp] = Facts(width, height, hashlib.sha256(content).hexdigest())
-            return seen[stamp]
-        except (OSError, ValueError, cv2.error) as error:
-            return f"{path}: {error}"
-
-    results = []
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for result in pool.map(check, paths):
-            results.append(result)
-            advance(len(results) / len(paths), "")
-    if seen.keys() != known.keys():
-        files.write(index, json.dumps(seen))
-    return results

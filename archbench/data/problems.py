@@ -1,19 +1,43 @@
-"""Oddities that do not stop a run. Each kind is handled one way, and counted."""
+"""What is odd or wrong in a dataset. Each kind is handled one way, and counted."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+UNREADABLE = "Files that cannot be read"
 
 
-class Problems:
-    def __init__(self) -> None:
-        self._places: dict[str, list[str]] = defaultdict(list)
+class Problem(NamedTuple):
+    kind: str
+    file: str
+    detail: str = ""
 
-    def add(self, kind: str, place: str) -> None:
-        self._places[kind].append(place)
+    def __str__(self) -> str:
+        return f"{self.file}: {self.detail}" if self.detail else self.file
+
+
+class Problems(list[Problem]):
+    def add(self, kind: str, file: str, detail: str = "") -> None:
+        self.append(Problem(kind, file, detail))
+
+    def add_each(self, kind: str, files: Iterable[str]) -> None:
+        self.extend(Problem(kind, file) for file in files)
+
+    def by_kind(self) -> dict[str, list[Problem]]:
+        kinds = defaultdict(list)
+        for problem in self:
+            kinds[problem.kind].append(problem)
+        return kinds
 
     def lines(self) -> list[str]:
+        """A line for each kind, with its count and a few examples."""
         lines = []
-        for kind, places in self._places.items():
-            distinct = list(dict.fromkeys(places))
-            examples = ", ".join(distinct[:3]) + (", ..." if len(distinct) > 3 else "")
-            lines.append(f"{kind}: {len(places):,} ({examples})")
+        for kind, problems in self.by_kind().items():
+            distinct = list(dict.fromkeys(map(str, problems)))
+            examples = "; ".join(distinct[:3]) + ("; ..." if len(distinct) > 3 else "")
+            lines.append(f"{kind}: {len(problems):,} ({examples})")
         return lines
+
+    @property
+    def unreadable(self) -> list[Problem]:
+        return [problem for problem in self if problem.kind == UNREADABLE]

@@ -1,14 +1,13 @@
 """Draws street-like scenes with cars and pedestrians, among things that resemble them."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from archbench.boxes import Picture
-from archbench.data.layout import Object
 
 SIDE = 256
 MIN_VISIBLE = 0.6  # the share of an object that nearer things must leave in view
@@ -172,6 +171,11 @@ def _backdrop(random: np.random.Generator, horizon: float) -> Picture:
         x, y = far + (0.5 - far) * near, horizon + (1 - horizon) * near
         brush.box((225, 225, 210), x - 0.012 * near, y, x + 0.012 * near, y + 0.08 * near)
     return picture
+
+
+class Object(NamedTuple):
+    name: str
+    box: tuple[int, int, int, int]
 
 
 def draw_scene(random: np.random.Generator) -> tuple[Picture, list[Object]]:

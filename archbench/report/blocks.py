@@ -1,6 +1,6 @@
 """What a report is made of. Every string is plain text, and each renderer keeps it so."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 NOT_MEASURED = "not measured"
@@ -23,6 +23,14 @@ class Column:
     @property
     def header(self) -> str:
         return f"{self.title} ({self.unit})" if self.unit else self.title
+
+
+def text_column(title: str, texts: Iterable[str]) -> Column:
+    return Column(title, [Cell(text) for text in texts], numeric=False)
+
+
+def count_column(title: str, counts: Iterable[int | None]) -> Column:
+    return Column(title, [Cell(NOT_MEASURED, absent=True) if n is None else Cell(f"{n:,}") for n in counts])
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,15 @@
 """The tables of measured and published figures."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from archbench.report.blocks import NOT_MEASURED, Cell, Column, Table
+from archbench.report.blocks import NOT_MEASURED, Cell, Column, Table, count_column, text_column
 from archbench.report.metrics import FLOPS, FPS, MAP50, MAP50_95, PARAMS, Metric
+from archbench.report.words import PROTOCOLS
 from archbench.results import Results, RowResult, Timing
 from archbench.suite.rows import show
 
-PROTOCOLS = {"coco": "COCO (101 points)", "voc": "Pascal VOC (all points)", "voc07": "VOC07 (11 points)"}
 STEPS = {"cost": "Cost", "latency": "Latency", "accuracy": "mAP"}
-
-
-def text_column(title: str, texts: Iterable[str]) -> Column:
-    return Column(title, [Cell(text) for text in texts], numeric=False)
-
-
-def count_column(title: str, counts: Iterable[int | None]) -> Column:
-    return Column(title, [Cell(NOT_MEASURED, absent=True) if n is None else Cell(f"{n:,}") for n in counts])
 
 
 def names(rows: Sequence[RowResult]) -> list[Column]:

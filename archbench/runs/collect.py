@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_jsonable_python
 
+from archbench.accuracy.intervals import of_map
 from archbench.cost import flops_as
 from archbench.data.dataset import Dataset
 from archbench.data.known import KNOWN
-from archbench.results import AsPublished, Cost, DataSummary, Results, RowResult, SeedResult
+from archbench.results import AsPublished, Cost, DataSummary, Quality, Results, RowResult, SeedResult
 from archbench.runs.context import thop_is_forked
 from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.latency import UNTRAINED_CANDIDATES, LatencyJob
 from archbench.runs.plan import Plan, PlannedRow
 from archbench.runs.request import STEPS
+from archbench.runs.store import Record
 from archbench.suite.schema import Paper
 
 
@@ -93,7 +95,9 @@ def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
     if planned.scores:
         # The mean of the seeds that did not fail would flatter a row.
         failed = [job for job in planned.scores if job.error]
-        outcomes["accuracy"] = _outcome(failed[0]) if failed else _mean(seeds)
+        outcomes["accuracy"] = (
+            _outcome(failed[0]) if failed else _mean([job.record for job in planned.scores if job.record])
+        )
 
     values: dict[str, Any] = {}
     not_measured, errors = {}, {}
@@ -153,41 +157,37 @@ def _seeds(plan: Plan, planned: PlannedRow) -> list[SeedResult]:
         SeedResult(
             seed=job.training.recipe.seed,
             training={**trained, "weights": str(plan.context.store.root / trained["weights"])},  # type: ignore[arg-type]
-            **(job.record or {}),
+            map50=job.record["map50"] if job.record else None,
+            map50_95=job.record["map50_95"] if job.record else None,
         )
         for job in planned.scores
         if (trained := job.training.record)
     ]
 
 
-def _mean(seeds: Sequence[SeedResult]) -> dict[str, Any]:
-    def mean(values: list[Any]) -> float | None:
-        return None if None in values else statistics.fmean(values)
-
-    figures: dict[str, Any] = {}
+def _mean(records: Sequence[Record]) -> dict[str, Any]:
+    """Over seeds, with the spread of the two means."""
+    figures = {key: _averaged([record[key] for record in records]) for key in Quality.model_fields}
+    figures["resampled"].pop("map")
+    figures["intervals"] = {key: of_map(figures[key], values) for key, values in figures["resampled"].items()}
     for key in ("map50", "map50_95"):
-        values = [getattr(seed, key) for seed in seeds]
-        figures |= {key: mean(values), f"{key}_sd": statistics.stdev(values) if seeds[1:] else None}
-    figures["classes"] = {
-        name: {key: mean([seed.classes[name][key] for seed in seeds]) for key in first}
-        for name, first in seeds[0].classes.items()
-    }
+        figures[f"{key}_sd"] = statistics.stdev(record[key] for record in records) if records[1:] else None
     return figures
 
 
+def _averaged(values: Sequence[Any]) -> Any:
+    if isinstance(values[0], dict):
+        return {key: _averaged([value[key] for value in values]) for key in values[0]}
+    return None if values[0] is None else np.mean(values, 0).tolist()
+
+
 def _summary(dataset: Dataset) -> DataSummary:
-    boxes = {}
-    for name, samples in dataset.splits.items():
-        counts = np.bincount(
-            np.concatenate([s.truth.labels for s in samples]), minlength=len(dataset.classes)
-        )
-        boxes[name] = dict(zip(dataset.classes, counts.tolist(), strict=True))
     return DataSummary(
         name=dataset.name,
         format=dataset.format,
         classes=list(dataset.classes),
         split_method=dataset.split_method,
         pictures={name: len(samples) for name, samples in dataset.splits.items()},
-        boxes=boxes,
-        problems=list(dataset.problems),
+        boxes={name: dataset.counts(name) for name in dataset.splits},
+        problems=dataset.problems.lines(),
     )

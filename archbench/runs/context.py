@@ -1,7 +1,7 @@
 """What the jobs of one run share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import metadata
 from platform import python_version
@@ -12,22 +12,16 @@ import numpy as np
 from torch import nn
 
 from archbench import __version__
-from archbench.accuracy import Scores, score
-from archbench.boxes import Detections, Picture
-from archbench.data.dataset import Dataset, Sample, digest
+from archbench.boxes import Picture
+from archbench.data.dataset import Dataset, Sample
 from archbench.data.street import draw_scene
-from archbench.progress import Advance, unwatched
 from archbench.runs.rows import Subject
 from archbench.runs.store import Store
 from archbench.runtimes.eager import Prepared
 from archbench.runtimes.machine import Machine
-from archbench.runtimes.suppression import Suppression
-from archbench.suite.schema import Accuracy, Suite, Train
-from archbench.train import TRAINING_FORMAT
+from archbench.suite.schema import Suite, Train
 
-SCORING_BATCH = 8
-VALIDATION = Accuracy(protocol="coco", score_threshold=0.001, nms_iou=0.5, max_detections=100)
-LIBRARIES = ("torch", "torchvision", "timm", "thop", "ultralytics-thop", "ptflops", "hotcoco")
+LIBRARIES = ("torch", "torchvision", "timm", "thop", "ultralytics-thop", "ptflops")
 
 
 @cache
@@ -62,7 +56,8 @@ class Context:
 
     @cached_property
     def digests(self) -> dict[str, str]:
-        return {name: digest(self.split(name)) for name in ("train", "val", "test")}
+        assert self.dataset is not None
+        return {name: self.dataset.digest(name) for name in self.dataset.splits}
 
     @cached_property
     def picture(self) -> Picture:
@@ -81,40 +76,6 @@ class Context:
         if weights:
             model.load_state_dict(self.store.load_weights(weights))
         return model
-
-    def validate(self, model: nn.Module, size: int) -> dict[str, float]:
-        """Score a model in training. By fixed rules, so that the suite's can change without retraining."""
-        machine = replace(self.machine, memory_format=TRAINING_FORMAT)
-        scores = self._evaluate(model, size, self.split("val"), VALIDATION, machine, unwatched)
-        return {"map50": scores.map50, "map50_95": scores.map50_95}
-
-    def test(self, model: nn.Module, size: int, advance: Advance) -> Scores:
-        return self._evaluate(model, size, self.split("test"), self.suite.accuracy, self.machine, advance)
-
-    def _evaluate(
-        self,
-        model: nn.Module,
-        size: int,
-        samples: Sequence[Sample],
-        rules: Accuracy,
-        machine: Machine,
-        advance: Advance,
-    ) -> Scores:
-        assert self.dataset is not None
-        suppression = Suppression(rules.score_threshold, rules.nms_iou, rules.max_detections)
-        prepared = Prepared(model, size, machine, suppression)
-        found: list[Detections] = []
-        for first in range(0, len(samples), SCORING_BATCH):
-            found += prepared.detect([sample.picture() for sample in samples[first : first + SCORING_BATCH]])
-            advance(len(found) / len(samples), "")
-        classes = self.dataset.classes
-        if any((detections.labels >= len(classes)).any() for detections in found):
-            raise ValueError(
-                f"`decode` scores more than the dataset's {len(classes)} classes; take `num_classes`"
-            )
-        return score(
-            [sample.truth for sample in samples], found, classes, rules.protocol, rules.max_detections
-        )
 
     def pass_seconds(self, subject: Subject) -> float:
         """A rough time for one forward pass, for estimates only."""

@@ -21,12 +21,9 @@ def obtain(
     if request.download and (settings.dataset != "kitti" or given == "demo"):
         raise InputError("--download fetches KITTI, for a suite with `data: {dataset: kitti}`. Leave it out.")
     if given == "":
-        raise InputError("--data is empty. Give a KITTI or Pascal VOC folder, or `demo`.")
+        raise InputError("--data is empty. Give a dataset's folder, or `demo`.")
     if given == "demo":
-        root = request.store / "data" / f"generated-{demo.VERSION}" / "demo"
-        if not root.is_dir():
-            with progress.task("Drawing the demo pictures") as advance:
-                demo.write_demo(root, advance=advance)
+        root = demo.drawn(request.store, progress)
     elif given is not None:
         root = (origin.folder("data", "path") if request.data is None else Path()) / Path(given).expanduser()
     elif request.download:
@@ -48,4 +45,4 @@ def obtain(
     ]
     otherwise = Data(**{key: getattr(settings, key) for key in later})
     with progress.task("Checking the dataset") as advance:
-        return open_dataset(root, settings, request.store / "pictures", advance, otherwise)
+        return open_dataset(root, settings, request.store / "scans", advance, otherwise)

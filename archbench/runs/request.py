@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from archbench.errors import InputError, suggest
+from archbench.files import DEFAULT_STORE
 from archbench.suite.load import SuiteSource
 
 STEPS = ("cost", "latency", "accuracy")
 FRESH = (*STEPS, "train", "score")
-DEFAULT_STORE = Path(".archbench")
 
 
 @dataclass(frozen=True)

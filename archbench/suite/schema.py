@@ -56,6 +56,7 @@ class Split(Section):
 class Data(Section):
     path: Annotated[str, Field(min_length=1)] | None = None
     dataset: Literal["kitti", "shwd"] | None = None
+    format: Literal["voc", "kitti", "coco", "yolo", "text"] | None = None
     classes: Annotated[dict[Name, list[Name]], Field(min_length=1)] | None = None
     split: Split = Split()
 

@@ -1,9 +1,11 @@
 from dataclasses import asdict
 from typing import Any
 
+from archbench.accuracy import RESAMPLES
 from archbench.models.fingerprint import fingerprint
 from archbench.progress import Advance
 from archbench.runs.context import Context
+from archbench.runs.evaluation import evaluate
 from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.train import TrainJob
 from archbench.runs.store import Record
@@ -24,7 +26,7 @@ class ScoreJob(Job):
             "data": [context.digests["test"], context.dataset and context.dataset.classes],
             "rules": context.suite.accuracy.model_dump(),
             "conditions": [context.conditions[name] for name in ("device", "runtime", "precision")],
-            "code": fingerprint(["archbench.accuracy", "archbench.runtimes.eager"]),
+            "code": fingerprint(["archbench.runs.evaluation"]),
         }
 
     def obstacle(self) -> str | None:
@@ -34,6 +36,18 @@ class ScoreJob(Job):
         return len(self.context.split("test")) * self.context.pass_seconds(self.subject)
 
     def work(self, advance: Advance) -> Record:
-        model = self.context.load(self.subject, self.training.weights)
+        context = self.context
+        assert context.dataset is not None
+        model = context.load(self.subject, self.training.weights)
         with self.context.machine.settings():
-            return asdict(self.context.test(model, self.subject.size, advance))
+            scores, _ = evaluate(
+                model,
+                self.subject.size,
+                context.dataset,
+                "test",
+                context.suite.accuracy,
+                context.machine,
+                resamples=RESAMPLES,
+                advance=advance,
+            )
+        return asdict(scores)

@@ -1,19 +1,24 @@
 import math
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from torch import nn
 
 from archbench.progress import Advance
 from archbench.results import Training
 from archbench.runs.context import Context, versions
+from archbench.runs.evaluation import evaluate
 from archbench.runs.jobs.base import Job
 from archbench.runs.rows import Subject
 from archbench.runs.store import Record
-from archbench.train import Trainer, anchors_of, finished_epochs
+from archbench.suite.schema import Accuracy
+from archbench.train import TRAINING_FORMAT, Trainer, anchors_of, finished_epochs
 
 # Raise it when a change to the loop or the augmentation changes what a recipe trains. The other jobs hash
 # their own code, but a mere rearrangement of ours must not throw away days of training.
 TRAINING_METHOD = 2
+VALIDATION = Accuracy(protocol="coco", score_threshold=0.001, nms_iou=0.5, max_detections=100)
 
 
 class TrainJob(Job):
@@ -71,10 +76,17 @@ class TrainJob(Job):
         epochs = recipe.epochs - (0 if self.fresh else finished_epochs(self._checkpoint))
         return epochs * known[kind] + math.ceil(epochs / recipe.validate_every) * validation
 
+    def _validate(self, model: nn.Module) -> dict[str, float]:
+        """By fixed rules, so that the suite's can change without retraining."""
+        assert self.context.dataset is not None
+        machine = replace(self.context.machine, memory_format=TRAINING_FORMAT)
+        scores, _ = evaluate(model, self.subject.size, self.context.dataset, "val", VALIDATION, machine)
+        return {"map50": scores.map50, "map50_95": scores.map50_95}
+
     def work(self, advance: Advance) -> Record:
-        trainer, validate = self._trainer(), partial(self.context.validate, size=self.subject.size)
+        trainer = self._trainer()
         with self.context.machine.settings():
-            state = trainer.fit(validate, self._checkpoint, advance)
+            state = trainer.fit(self._validate, self._checkpoint, advance)
         weights = self.context.store.save_weights(state.best_weights)
         return Training(
             weights=weights,

@@ -1,0 +1,21 @@
+"""A line for each object: class, left, top, right and bottom in pixels, and perhaps `difficult`."""
+
+from archbench.boxes import DIFFICULT, PLAIN
+from archbench.data.formats.labels import Label, Labels, parse_number, read_lines
+
+
+def read(content: bytes) -> Labels:
+    return read_lines(content, _line)
+
+
+def _line(line: str) -> Label:
+    columns = line.replace(",", " ").split()
+    kind = DIFFICULT if columns[-1:] == ["difficult"] and columns.pop() else PLAIN
+    if len(columns) < 5:
+        raise ValueError(f"{len(columns)} columns, where class, left, top, right and bottom make 5")
+    if len(columns) > 5 and columns[-5].replace(".", "").isdecimal():
+        raise ValueError("more than four numbers, as in a file of detections or with decimal commas")
+    left, top, right, bottom = map(parse_number, columns[-4:])
+    if right < left or bottom < top:
+        raise ValueError("right is less than left or bottom than top; give corners, not a width and height")
+    return " ".join(columns[:-4]), (left, top, right, bottom), kind

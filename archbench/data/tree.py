@@ -1,0 +1,102 @@
+"""The folders under a dataset's root, and what their names say."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from archbench.errors import InputError
+
+PICTURES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff")
+SEARCH_DEPTH = 6
+MAX_FOLDERS = 100_000
+
+_ROLE = re.compile(
+    r"(?<![a-z])(data_object_)?((jpe?g|png)?images?|imgs?|pictures|photos|labels?|annotations?|annots?|anns?|xmls?)"
+    r"(_2)?(?![a-z0-9_])|^(images?|labels?|annotations?)_(?=[a-z])"
+)
+_SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test)(ing|id|idation)?(?![a-z])")
+
+
+def split_in(names: Iterable[str]) -> str | None:
+    """train, val, trainval or test, by the last of `names` that says one."""
+    return next((found[1] for name in reversed(list(names)) if (found := _SPLIT.search(name.lower()))), None)
+
+
+def without_role(name: str) -> str:
+    """`images` and `labels` give nothing, and `train_images` and `train_labels` both give `train`."""
+    return _ROLE.sub("", name.lower()).strip("-_ ")
+
+
+@dataclass(eq=False)
+class Folder:
+    parts: tuple[str, ...]  # below the root
+    files: dict[str, list[str]] = field(default_factory=dict)  # by lower-case suffix
+
+    def named(self, *suffixes: str) -> list[str]:
+        return sorted(name for suffix in suffixes for name in self.files.get(suffix, ()))
+
+    @cached_property
+    def prefix(self) -> str:
+        """What makes a file's name its path below the root."""
+        return "".join(f"{part}/" for part in self.parts)
+
+    @cached_property
+    def pictures(self) -> dict[str, str]:
+        """File names by stem."""
+        return {stem(name): name for name in self.named(*PICTURES)}
+
+    @cached_property
+    def key(self) -> tuple[str, ...]:
+        """Equal for a folder of labels and the folder of their pictures."""
+        return tuple(filter(None, map(without_role, self.parts)))
+
+    @cached_property
+    def dataset(self) -> tuple[str, ...]:
+        """The folders above the first whose name is a role or a split."""
+        telling = (n for n, part in enumerate(self.parts) if not without_role(part) or split_in([part]))
+        return self.parts[: next(telling, 0)]
+
+
+def stem(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def walk(root: Path, depth: int = SEARCH_DEPTH) -> list[Folder]:
+    """Shallow folders first. Hidden files and folders, such as macOS's `._*`, are passed over."""
+    folders: list[Folder] = []
+    pending: list[tuple[tuple[str, ...], tuple[str, ...]]] = [((), (os.path.realpath(root),))]
+    for parts, above in pending:
+        folders.append(folder := Folder(parts))
+        try:
+            with os.scandir(root.joinpath(*parts)) as entries:
+                inner = []
+                for entry in entries:
+                    if (name := entry.name).startswith((".", "__MACOSX")):
+                        continue
+                    if entry.is_dir():
+                        inner.append(name)
+                    else:
+                        folder.files.setdefault(name[name.rfind(".") :].lower(), []).append(name)
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+        for name in sorted(inner) if len(parts) < depth else ():
+            if (real := os.path.realpath(root.joinpath(*parts, name))) not in above:  # a link back up
+                pending.append(((*parts, name), (*above, real)))
+        if len(pending) > MAX_FOLDERS:
+            raise InputError(
+                f"{root} holds more than {MAX_FOLDERS:,} folders. Give the dataset's own folder."
+            )
+    return folders
+
+
+def shared_ending(ours: tuple[str, ...], theirs: tuple[str, ...]) -> int:
+    """How many last parts two paths have in common. A path from another machine still ends rightly."""
+    differing = (n for n, (a, b) in enumerate(zip(reversed(ours), reversed(theirs), strict=False)) if a != b)
+    return next(differing, min(len(ours), len(theirs)))
+
+
+def parts_of(path: str) -> tuple[str, ...]:
+    return tuple(part for part in re.split(r"[\\/]", path.strip()) if part not in ("", ".", ".."))

@@ -1,0 +1,70 @@
+"""Boxes drawn on pictures."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+from archbench.boxes import Picture
+from archbench.files import replacing
+from archbench.report.fonts import file_for
+
+CLASS_COLOURS = ("#56B4E9", "#E69F00", "#00C08B", "#F0E442", "#CC79A7", "#D55E00", "#0072B2", "#FFFFFF")
+REGION_COLOUR = "#999999"
+TILE, TILES_ACROSS, CAPTION = 480, 4, 20
+
+
+class Mark(NamedTuple):
+    box: Sequence[float]
+    text: str
+    colour: str
+
+
+def colour_of(label: int) -> str:
+    return CLASS_COLOURS[label % len(CLASS_COLOURS)]
+
+
+@cache
+def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size)
+
+
+def draw(picture: Picture, marks: Iterable[Mark], longest: int | None = None) -> Image.Image:
+    """With `longest`, the picture is first resized to that side, so that lines and text keep their size."""
+    image = Image.fromarray(picture)
+    scale = longest / max(image.size) if longest else 1
+    image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+    pen, unit = ImageDraw.Draw(image), max(1.0, max(image.size) / 640)
+    placed = [([side * scale for side in box], text, colour) for box, text, colour in marks]
+    for box, _, colour in placed:
+        pen.rectangle(box, outline=colour, width=round(2 * unit))
+    taken: list[tuple[float, float, float]] = []
+    for (left, top, _, _), text, colour in placed:
+        if text:
+            font = _font(file_for(text), round(11 * unit))
+            width, height = pen.textlength(text, font) + 4, 13 * unit
+            x, y = max(0, min(left, image.width - width)), max(0, top - height)
+            if any(x < end and start < x + width and abs(y - level) < height for start, end, level in taken):
+                continue  # its colour still tells its class
+            taken.append((x, x + width, y))
+            pen.rectangle((x, y, x + width, y + height), fill=colour)
+            dark = sum(ImageColor.getrgb(colour)) < 330
+            pen.text((x + 2, y), text, "white" if dark else "black", font)
+    return image
+
+
+def save_sheet(path: Path, tiles: Sequence[tuple[str, Image.Image]]) -> None:
+    """Tiles of at most `TILE` a side, each over its caption."""
+    across = min(TILES_ACROSS, len(tiles))
+    pitch = max(tile.height for _, tile in tiles) + CAPTION + 6
+    sheet = Image.new("RGB", (across * (TILE + 6), -(-len(tiles) // across) * pitch), "white")
+    for number, (caption, tile) in enumerate(tiles):
+        x, y = number % across * (TILE + 6) + 3, number // across * pitch + 3
+        sheet.paste(tile, (x, y))
+        ImageDraw.Draw(sheet).text(
+            (x, y + tile.height + 2), caption[-64:], "black", _font(file_for(caption), 13)
+        )
+    with replacing(path) as temporary:
+        sheet.save(temporary)

@@ -1,0 +1,1 @@
+"""`archbench score`: anyone's detections against any labels. Nothing here imports torch."""

@@ -1,0 +1,129 @@
+"""Which picture and which class of the truth a detection means."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from archbench.boxes import Integers
+from archbench.data.formats import yolo
+from archbench.data.tree import PICTURES, parts_of, stem
+from archbench.data.written import Written
+from archbench.errors import InputError, suggest
+from archbench.scoring.detections import Listed
+
+AMBIGUOUS = -2
+
+
+def pictures_of(listed: Listed, written: Written) -> Integers:
+    """Places in the truth's entries. A picture that the truth lacks is an error, never a lower score."""
+    meanings = dict.fromkeys(listed.pictures.distinct, -1)
+    by_id, by_name, by_number = _indexes(written, ids_count=listed.format == "coco")
+    for given in meanings:
+        if str(given) in by_id:
+            meanings[given] = by_id[str(given)]
+            continue
+        name = (parts_of(str(given)) or ("",))[-1]
+        name = stem(name) if name.lower().endswith(PICTURES) and name not in by_name else name
+        number = by_number.get(str(given).lstrip("0"), -1)
+        meanings[given] = by_name.get(name, number)
+    if unknown := [given for given, place in meanings.items() if place == -1]:
+        raise InputError(
+            f"{listed.path} has detections for {len(unknown):,} pictures that {written.root} has no labels "
+            f"for, such as {unknown[0]!r:.80}. The labels' pictures are named like "
+            f"{written.entries[0].name!r}. Give the labels of those pictures, or take their detections out."
+        )
+    if twice := [given for given, place in meanings.items() if place == AMBIGUOUS]:
+        raise InputError(
+            f"{written.root} has several pictures {twice[0]!r:.80}. Name the split with --split."
+        )
+    return listed.pictures.mapped(meanings)
+
+
+def _indexes(written: Written, ids_count: bool) -> tuple[dict[str, int], dict[str, int], dict[str, int]]:
+    """By COCO's id, by name, and by the number that a name such as 000042 is."""
+    indexes: tuple[dict[str, int], ...] = ({}, {}, {})
+    for place, entry in enumerate(written.entries):
+        name = entry.name.rpartition("/")[2]
+        number = name.lstrip("0") if name.isdecimal() and not (ids_count and entry.id is not None) else None
+        for index, key in zip(indexes, (entry.id if ids_count else None, name, number), strict=True):
+            if key is not None:
+                index[str(key)] = AMBIGUOUS if str(key) in index else place
+    return indexes[0], indexes[1], indexes[2]
+
+
+def classes_of(
+    listed: Listed, written: Written, known: Mapping[str, int], names_file: Path | None, notes: list[str]
+) -> Integers:
+    """The class of each detection, or -1 for one that the truth lacks. `known` is by case-folded name."""
+    given = listed.classes.distinct
+    try:
+        spelt = {key: yolo.class_of(" ".join(str(key).split())) for key in given}
+    except ValueError as error:
+        raise InputError(f"{listed.path}: {error}.") from None
+    if not listed.by_name:
+        names = _names(listed, written, set(spelt.values()), names_file or listed.names_file, notes)
+        spelt = {key: names.get(name, name) for key, name in spelt.items()}
+    meanings = {key: known.get(name.casefold(), -1) for key, name in spelt.items()}
+    labels = listed.classes.mapped(meanings)
+    if lacking := sorted(spelt[key] for key, label in meanings.items() if label < 0):
+        if len(lacking) == len(meanings) and any(
+            name.casefold() not in map(str.casefold, written.spellings) for name in lacking
+        ):
+            notes.append(f"None of the detections' classes is in the labels. {suggest(lacking[0], known)}")
+        shown = ", ".join(lacking[:10]) + (", ..." if lacking[10:] else "")
+        notes.append(
+            f"{np.count_nonzero(labels < 0):,} detections are of classes that the labels lack, and count "
+            f"neither way: {shown}."
+        )
+    return labels
+
+
+def _names(
+    listed: Listed, written: Written, given: set[str], names_file: Path | None, notes: list[str]
+) -> dict[str, str]:
+    """What the detections' class numbers mean. It is never guessed from the order of the alphabet."""
+    declared = {str(number): name for number, name in written.numbers.items()}
+    numbers = sorted(int(name) for name in given if name.isdecimal())
+    if listed.format == written.format == "coco" and not names_file:
+        if numbers[:1] == [0] and "0" not in declared:
+            raise _numbered_otherwise(listed, "0", declared)
+        return declared
+    if not numbers or (
+        not names_file and not declared and all(name.isdecimal() for name in written.spellings)
+    ):
+        return {}
+    if names_file:
+        if not names_file.is_file():
+            raise InputError(
+                f"There is no file {names_file}. --names takes a data.yaml, or a name on each line."
+            )
+        declared = yolo.read_names(names_file)
+    elif not declared:
+        raise InputError(
+            f"{listed.path} gives classes as numbers, and {written.root} as names. Add --names FILE, with "
+            "the name of class 0 on its first line, or a data.yaml."
+        )
+    elif written.format == "coco":
+        declared = {str(place): name for place, name in enumerate(declared.values())}
+        notes.append(
+            "Class numbers count the labels' categories from 0, in order of id. --names gives another order."
+        )
+    if listed.format == "coco" and not names_file and numbers[0] > 0:
+        # COCO results count from 1 or from 0, as their maker chose. Only an end of the range tells which.
+        if str(numbers[-1]) in declared:
+            raise InputError(
+                f"{listed.path}: its category ids could count from 0 or from 1. Say which with --names."
+            )
+        declared = {str(int(number) + 1): name for number, name in declared.items()}
+    if unnamed := [str(number) for number in numbers if str(number) not in declared]:
+        raise _numbered_otherwise(listed, unnamed[0], declared)
+    return declared
+
+
+def _numbered_otherwise(listed: Listed, number: str, declared: Mapping[str, str]) -> InputError:
+    shown = ", ".join(f"{key}: {name}" for key, name in list(declared.items())[:3])
+    return InputError(
+        f"{listed.path} has the class {number}, and the {len(declared)} known ones are numbered {shown}, ... "
+        "Say what its numbers mean with --names FILE: a data.yaml, or a name on each line."
+    )

@@ -1,0 +1,114 @@
+"""From files to scores, beside pycocotools and bare hotcoco, on the same files and in turn.
+
+Run it on a quiet machine: python benchmarks/scoring.py
+"""
+
+import io
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import hotcoco
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import archbench
+
+CLASSES, OBJECTS, DETECTIONS, ROUNDS = 80, 7, 100, 7
+BARE_COMMAND = (
+    "import sys, hotcoco as h; t = h.COCO(sys.argv[1]); h.COCOeval(t, t.load_res(sys.argv[2]), 'bbox').run()"
+)
+
+
+def write(folder, pictures):
+    """Like COCO's: a few classes are common, and a third of the detections lie near an object."""
+    random = np.random.default_rng(pictures)
+    common = 1 / np.arange(1, CLASSES + 1)
+
+    def scatter(count):
+        boxes = np.hstack([random.uniform(0, 450, (count, 2)), np.exp(random.uniform(2, 5.5, (count, 2)))])
+        return boxes, random.choice(CLASSES, count, p=common / common.sum()) + 1
+
+    annotations, results = [], []
+    (folder / "text").mkdir()
+    for image in range(1, pictures + 1):
+        boxes, labels = scatter(OBJECTS)
+        for box, label in zip(boxes.round(2).tolist(), labels.tolist(), strict=True):
+            row = {"image_id": image, "category_id": label, "bbox": box, "area": round(box[2] * box[3], 2)}
+            annotations.append({**row, "id": len(annotations) + 1, "iscrowd": int(random.random() < 0.01)})
+        found, classes = scatter(DETECTIONS)
+        near = random.integers(OBJECTS, size=DETECTIONS // 3)
+        errors = random.normal(0, 0.12, (len(near), 4))
+        found[: len(near)], classes[: len(near)] = (
+            boxes[near] + errors * np.tile(boxes[near, 2:], 2),
+            labels[near],
+        )
+        scores = random.random(DETECTIONS) / 2
+        scores[: len(near)] += np.exp(-3 * np.abs(errors).sum(1)) / 2
+        rows = list(zip(classes.tolist(), found.round(2).tolist(), scores.round(5).tolist(), strict=True))
+        results += [{"image_id": image, "category_id": c, "bbox": box, "score": s} for c, box, s in rows]
+        lines = (f"c{c} {s} {x} {y} {x + w:.2f} {y + h:.2f}\n" for c, (x, y, w, h), s in rows)
+        (folder / "text" / f"{image}.txt").write_text("".join(lines))
+    images = [{"id": n, "file_name": f"{n}.jpg", "width": 700, "height": 700} for n in range(1, pictures + 1)]
+    categories = [{"id": n, "name": f"c{n}"} for n in range(1, CLASSES + 1)]
+    truth = {"info": {}, "images": images, "categories": categories, "annotations": annotations}
+    (folder / "truth.json").write_text(json.dumps(truth))
+    (folder / "found.json").write_text(json.dumps(results))
+    return str(folder / "truth.json"), str(folder / "found.json")
+
+
+def peer(labels, evaluator, truth, found):
+    with redirect_stdout(io.StringIO()):
+        loaded = labels(truth)
+        evaluation = evaluator(loaded, loaded.loadRes(found), "bbox")
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
+    return evaluation.stats[0]
+
+
+def compare(folder, pictures):
+    truth, found = write(folder, pictures)
+
+    def ours(path=found, **options):
+        return archbench.score(truth, path, **{"resamples": 0, **options}).map50_95
+
+    def command(*words):
+        subprocess.run([sys.executable, *words], check=True, capture_output=True)
+
+    work = {
+        "pycocotools": lambda: peer(COCO, COCOeval, truth, found),
+        "hotcoco": lambda: peer(hotcoco.COCO, hotcoco.COCOeval, truth, found),
+        "archbench.score": ours,
+        "  voc": lambda: ours(protocol="voc"),
+        "  voc07": lambda: ours(protocol="voc07"),
+        "  from text files": lambda: ours(folder / "text"),
+        "  with 1,000 resamples": lambda: ours(resamples=1000),
+        "hotcoco, a new process": lambda: command("-c", BARE_COMMAND, truth, found),
+        "archbench score --resamples 0": lambda: command(
+            "-m", "archbench", "score", truth, found, "--resamples=0"
+        ),
+    }
+    seconds, values = {name: [] for name in work}, {}
+    for turn in range(ROUNDS):
+        for name, job in work.items():
+            if turn == 0 or seconds[name][0] < 2:
+                start = time.perf_counter()
+                values[name] = job()
+                seconds[name].append(time.perf_counter() - start)
+    print(f"\n{pictures:,} pictures, {pictures * DETECTIONS:,} detections")
+    for name, times in seconds.items():
+        value = f"  mAP {values[name]:.9f}" if values[name] else ""
+        print(f"{name:<32}{statistics.median(times):8.3f} s{value}", flush=True)
+
+
+if __name__ == "__main__":
+    for count in map(int, sys.argv[1:] or (500, 5000)):
+        with tempfile.TemporaryDirectory() as temporary:
+            compare(Path(temporary), count)
