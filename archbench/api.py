@@ -63,10 +63,12 @@ def profile(
     classes: int = 2,
     device: str = "auto",
     threads: int | None = None,
+    precision: str = "fp32",
+    batch: int = 1,
     only: str | Sequence[str] = ("cost", "latency"),
 ) -> RowResult:
     """The cost and latency of one model: a zoo name, `file.py:callable`, a builder or an `nn.Module`."""
-    conditions = {"size": size, "device": device, "threads": threads}
+    conditions = {"size": size, "device": device, "threads": threads, "precision": precision, "batch": batch}
     return profile_run(model, conditions, classes, only, Progress()).rows[0]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
-from archbench.files import is_library
+from archbench.installed import is_library
 
 # What a user's model may raise. Its own `sys.exit(0)` must not end a run as a success.
 MODEL_FAILURES = (Exception, SystemExit)
@@ -13,6 +13,10 @@ MODEL_FAILURES = (Exception, SystemExit)
 
 class InputError(Exception):
     """A wrong suite, model, path or device. The message names the cause and the remedy."""
+
+
+class NoSuchModel(InputError):
+    """The file, builder, argument or part that a row names does not exist."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,11 +1,13 @@
-"""Writing files whole or not at all, and telling the user's files from installed ones."""
+"""Writing files whole or not at all."""
 
 import shutil
-import sysconfig
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from archbench.errors import InputError
 
 DEFAULT_STORE = Path(".archbench")
 
@@ -29,7 +31,12 @@ def write(path: Path, content: str | bytes) -> None:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def is_library(file: Path) -> bool:
-    """Whether `file` belongs to Python or to an installed package."""
-    installed = {"site-packages", "dist-packages"}.intersection(file.parts)
-    return bool(installed) or file.is_relative_to(sysconfig.get_path("stdlib"))
+def check_writable(option: str, folder: Path) -> None:
+    """Find out now, not after the work, that `folder` cannot take files. Leaves nothing behind."""
+    try:
+        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Give {option} another folder."
+        ) from None

@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 from archbench.suite.schema import Paper, Published
 
+STEPS_TO_BOXES = ("letterbox", "transfer", "forward", "decode", "nms")
+
 
 class Timing(BaseModel):
     """Milliseconds. `low` and `high` bound the 95% interval of the median."""
@@ -14,6 +16,14 @@ class Timing(BaseModel):
     low: float
     high: float
     p95: float
+
+
+class Ratio(BaseModel):
+    """A row's time over the baseline row's, with its paired 95% interval."""
+
+    ratio: float
+    low: float
+    high: float
 
 
 class Layer(BaseModel):
@@ -58,7 +68,12 @@ class AsPublished(BaseModel):
 class Speed(BaseModel):
     latency_ms: Timing | None = None
     pipeline_ms: Timing | None = None
-    fps: float | None = None
+    steps_ms: dict[str, Timing] = {}  # of the way from picture to boxes
+    layers_ms: dict[str, float] = {}
+    fps: float | None = None  # at batch 1 only
+    throughput: float | None = None  # pictures a second
+    peak_memory_bytes: int | None = None
+    joules: float | None = None  # for each picture
     timed_weights: Literal["trained", "untrained"] | None = None
     timed_at: str | None = None
     samples_ms: dict[str, list[float]] = {}
@@ -100,6 +115,8 @@ class Identity(BaseModel):
     model: str
     arguments: dict[str, Any]
     size: int
+    precision: str = "fp32"
+    batch: int = 1
     detects: bool = True
     varied: dict[str, Any] = {}  # its grid values, and the training settings in which rows differ
     previous: str | None = None  # the row that it is one step of an ablation away from
@@ -110,6 +127,8 @@ class RowResult(Quality, Speed, Cost, Identity):
 
     map50_sd: float | None = None
     map50_95_sd: float | None = None
+    latency_ratio: Ratio | None = None
+    pipeline_ratio: Ratio | None = None
     seeds: list[SeedResult] = []
     training: Training | None = None
     as_published: AsPublished | None = None
@@ -137,7 +156,9 @@ class Results(BaseModel):
     conditions: dict[str, Any]
     data: DataSummary | None
     paper: Paper | None
+    baseline: str
     notes: list[str]
+    warnings: list[str] = []  # about the timing; each names its remedy
     rows: list[RowResult]
 
     @property

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -28,7 +30,7 @@ def test_the_clock_waits_for_the_gpu(gpu):
             torch.cuda._sleep(200_000_000)
             end.record()
 
-    seconds = Prepared(Sleeps(), 8, gpu, None).time(np.zeros((8, 8, 3), np.uint8))["forward"]
+    seconds = Prepared(Sleeps(), 8, gpu, None).time([np.zeros((8, 8, 3), np.uint8)])["forward"]
     assert end.query() and 1000 * seconds >= 0.99 * start.elapsed_time(end)
 
 
@@ -52,3 +54,38 @@ def test_every_stage(cli, suite, scenes):
     results = cli("run", suite(f"[{models}]"), "--data", scenes, "--device", "cuda", "--json").json
     assert results["conditions"]["device_name"] == torch.cuda.get_device_name(0)
     assert not any(row["not_measured"] for row in results["rows"])
+
+
+def test_tf32_is_only_for_the_row_that_asks(gpu):
+    if not gpu.is_native("tf32"):
+        pytest.skip("needs Ampere or later")
+    a = torch.randn(512, 512, device="cuda")
+    with gpu.at("tf32").arithmetic():
+        rough = a @ a
+    exact = a.double() @ a.double()
+    assert (rough - exact).abs().mean() > 20 * (a @ a - exact).abs().mean()
+
+
+def test_a_graph_gives_the_outputs_of_eager_calls(gpu):
+    prepared = Prepared(
+        archbench.create_model("yolo-elwnet", width=0.25), 64, replace(gpu, cuda_graphs=True), None
+    )
+    with torch.inference_mode():
+        for _ in range(2):
+            pictures = torch.rand(2, 3, 64, 64, device="cuda")
+            torch.testing.assert_close(
+                prepared.forward(pictures), prepared.model(pictures), rtol=1e-3, atol=1e-3
+            )
+
+
+def test_precisions_memory_nvml_and_running_out_of_memory(cli, suite):
+    rows = "{model: yolov5n}, {name: half, model: yolov5n, precision: fp16}"
+    rows += ", {name: huge, model: nets.py:build, channels: 100000, size: 1024}"
+    changes = ["--device", "cuda", "--only", "latency", "--set", "conditions.cuda_graphs=true"]
+    results = cli("run", suite(f"[{rows}]"), *changes, "--json", code=1).json
+    whole, half, huge = results["rows"]
+    assert (
+        half["peak_memory_bytes"] < whole["peak_memory_bytes"]
+        and "Lower its batch" in huge["errors"]["latency"]
+    )
+    assert results["conditions"]["latency"]["gpu"]["clock_mhz"]["low"] > 0 and whole["joules"] > 0

@@ -92,7 +92,7 @@ def test_one_failure_loses_no_other_row(cli, suite, scenes):
         ("[nets.py:not_a_module]", [], "must return a torch.nn.Module"),
         ("[nets.py:build]", ["--data", "absent"], "The dataset absent does not exist"),
         ("[nets.py:build]", ["--data", "."], "No dataset was found"),
-        ("[nets.py:build]", ["--device", "tpu"], "Use auto, cpu, cuda or cuda:N"),
+        ("[nets.py:build]", ["--device", "tpu"], "Use auto, cpu, cuda, cuda:N or mps"),
         ("[nets.py:build]", ["--device", "cuda:99"], "'cuda:99'"),
         ("[nets.py:build]", ["--only", "costs"], "Did you mean 'cost'?"),
         ("[nets.py:build]", ["--only", "accuracy"], "needs a dataset"),

@@ -8,6 +8,7 @@ import typer
 
 from archbench import __version__
 from archbench.cli.data import data
+from archbench.cli.gate import gate
 from archbench.cli.models import models
 from archbench.cli.profile import profile
 from archbench.cli.run import run
@@ -15,7 +16,7 @@ from archbench.cli.score import score
 from archbench.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (run, models, profile, verify, data, score):
+for command in (run, models, profile, verify, data, score, gate):
     app.command()(command)
 
 

@@ -16,7 +16,7 @@ from rich.table import Column
 from archbench.errors import InputError
 from archbench.progress import Advance, Progress, duration
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT, UNDECIDED, INTERRUPTED = 1, 2, 3, 130
 LOG_SECONDS = 30.0  # between lines of progress where there is no terminal
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
@@ -25,7 +25,11 @@ Format = Annotated[
     str | None, typer.Option("--format", help="Of several kinds of labels: voc, kitti, coco, yolo or text.")
 ]
 SuiteForData = Annotated[str | None, typer.Option("--suite", help="Use this suite's classes and split.")]
-DEVICE_HELP = "auto (CUDA when present), cpu, cuda or cuda:N."
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change the suite, as in train.epochs=30."),
+]
+DEVICE_HELP = "auto (CUDA when present), cpu, cuda, cuda:N or mps."
 
 
 def plain_console(*, stderr: bool = False) -> Console:

@@ -16,6 +16,8 @@ def profile(
         bool, typer.Option("--layers", help="Show each stage's shape, parameters and MACs.")
     ] = False,
     device: Annotated[str, typer.Option(help=DEVICE_HELP)] = "auto",
+    precision: Annotated[str, typer.Option(help="fp32, tf32, fp16 or bf16.")] = "fp32",
+    batch: Annotated[int, typer.Option(min=1, help="Pictures in each call.")] = 1,
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads.", show_default="torch's")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -26,14 +28,20 @@ def profile(
         from archbench.report.terminal import show
         from archbench.results import Cost, Speed
 
-        conditions = {"size": size, "device": device, "threads": threads}
+        conditions = {
+            "size": size,
+            "device": device,
+            "threads": threads,
+            "precision": precision,
+            "batch": batch,
+        }
         results = profile_run(model, conditions, classes, f"{only},cost" if layers else only, progress)
     row = results.rows[0]
     if as_json:
-        shown = {"name", "model", "arguments", "size", "not_measured", "errors"}
+        shown = {"name", "model", "arguments", "size", "precision", "batch", "not_measured", "errors"}
         fields = row.model_dump(mode="json", include={*shown, *Cost.model_fields, *Speed.model_fields})
         fields["not_measured"].pop("accuracy")
-        print_json({**fields, "conditions": results.conditions})
+        print_json({**fields, "conditions": results.conditions, "warnings": results.warnings})
     elif row.macs is not None or row.latency_ms:
         stages = tables.layer_table(row) if layers and row.layers else None
         for table in filter(None, (stages, tables.cost_table(results), tables.latency_table(results))):

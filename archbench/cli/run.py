@@ -3,7 +3,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archbench.cli.console import DEVICE_HELP, FAILED, AsJson, Store, plain_console, print_json, working
+from archbench.cli.console import (
+    DEVICE_HELP,
+    FAILED,
+    AsJson,
+    Overrides,
+    Store,
+    plain_console,
+    print_json,
+    working,
+)
 from archbench.files import DEFAULT_STORE
 from archbench.progress import duration
 
@@ -24,10 +33,7 @@ def run(
     only: Annotated[
         str, typer.Option(metavar="STEPS", help="The steps to measure.")
     ] = "cost,latency,accuracy",
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change the suite, as in train.epochs=30."),
-    ] = None,
+    overrides: Overrides = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where to write.", show_default="reports/SUITE")
     ] = None,

@@ -9,10 +9,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from archbench.models.stages import operator, stages
+from archbench.models.stages import ELSEWHERE, operator, stages
 from archbench.results import Kernel, Layer
-
-ELSEWHERE = "(between stages)"
 
 
 class Breakdown:

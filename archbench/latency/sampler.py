@@ -7,21 +7,25 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from archbench.errors import MODEL_FAILURES, describe
+from archbench.errors import MODEL_FAILURES
+from archbench.latency.statistics import half_width
+from archbench.memory import uncollected
 from archbench.progress import Advance, unwatched
 
-MIN_ROUNDS, MAX_ROUNDS = 20, 500
+MIN_ROUNDS, MAX_ROUNDS = 20, 2000
+LOOK_GROWTH = 1.25  # looking at the intervals after every round would stop at a lucky moment
 STABLE_WINDOW, STABLE_WITHIN = 3, 0.05
 MAX_WARMUP_SECONDS = 5.0
 
-# Does the work once, and returns the seconds of each thing that it timed.
+# Does the work once, and returns the seconds of each thing that it timed. One of them is "forward".
 Trial = Callable[[], Mapping[str, float]]
+Clock = Callable[[], float]
 
 
 @dataclass
 class Sampled:
     milliseconds: dict[str, list[float]] = field(default_factory=dict)
-    error: str | None = None
+    error: BaseException | None = None
 
 
 def expected_rounds(seconds_a_round: float, budget: float) -> float:
@@ -29,49 +33,52 @@ def expected_rounds(seconds_a_round: float, budget: float) -> float:
 
 
 def sample(
-    trials: Mapping[str, Trial],
+    turns: Mapping[str, Trial],
     budget: float,
+    width: float = 0.0,
     advance: Advance = unwatched,
-    clock: Callable[[], float] = time.perf_counter,
+    clock: Clock = time.perf_counter,
 ) -> dict[str, Sampled]:
-    """Sample for about `budget` seconds. Every sample is kept, and a trial that raises drops out alone."""
-    results = {name: Sampled() for name in trials}
-    running = list(trials)
+    """Sample until every interval is within `width` either way, or for about `budget` seconds.
 
-    def each(action: Callable[[str], None]) -> None:
-        for name in running.copy():
-            try:
-                action(name)
-            except MODEL_FAILURES as error:
-                results[name] = Sampled(error=describe(error))
-                running.remove(name)
-
-    def take_turn(name: str) -> None:
-        trials[name]()  # refills the caches that the row before has emptied
-        for stage, seconds in trials[name]().items():
-            results[name].milliseconds.setdefault(stage, []).append(1000 * seconds)
-
-    advance(0, "warming up")
-    each(lambda name: _warm_up(trials[name], clock))
-    order, collecting = random.Random(0), gc.isenabled()
-    gc.disable()
-    try:
+    The first row is the baseline. Every sample is kept, and a row that raises drops out alone.
+    """
+    results = {name: Sampled() for name in turns}
+    running, order, look = list(turns), random.Random(0), float(MIN_ROUNDS)
+    with uncollected():
         start = clock()
         for rounds in range(1, MAX_ROUNDS + 1):
-            order.shuffle(running)
-            each(take_turn)
+            for name in order.sample(running, len(running)):
+                try:
+                    for step, seconds in turns[name]().items():
+                        results[name].milliseconds.setdefault(step, []).append(1000 * seconds)
+                except MODEL_FAILURES as error:
+                    results[name] = Sampled(error=error)
+                    running.remove(name)
             gc.collect(0)
             expected = expected_rounds((clock() - start) / rounds, budget)
             advance(min(1, rounds / expected), f"round {rounds}")
-            if rounds >= expected:
+            if rounds >= expected or not running:
                 break
-    finally:
-        if collecting:
-            gc.enable()
+            if rounds >= look:
+                look *= LOOK_GROWTH
+                forwards = [results[name].milliseconds["forward"] for name in running]
+                if all(half_width(own, forwards[0]) <= width for own in forwards):
+                    break
     return results
 
 
-def _warm_up(trial: Trial, clock: Callable[[], float]) -> None:
+def refilled(trial: Trial) -> Trial:
+    """A turn: one call to refill the caches that the row before has emptied, and one that counts."""
+
+    def turn() -> Mapping[str, float]:
+        trial()
+        return trial()
+
+    return turn
+
+
+def warm_up(trial: Trial, clock: Clock = time.perf_counter) -> None:
     """Call until the last few calls are no longer faster than the few before them."""
     trial()  # autotuning and lazy loading may take any time, so they stay outside the limit
     start = clock()

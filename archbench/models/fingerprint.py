@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from archbench.files import is_library
+from archbench.installed import is_library
 
 OURS = ("archbench", "archbench_zoo")
 

@@ -5,6 +5,7 @@ import fnmatch
 import hashlib
 import inspect
 import re
+import sys
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -16,7 +17,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from archbench.errors import InputError, suggest
+from archbench.errors import InputError, NoSuchModel, suggest
 from archbench.models.fingerprint import fingerprint
 from archbench.models.userfile import UserFile
 from archbench.suite.rows import training_homes
@@ -37,10 +38,16 @@ class Source:
     builder: Callable[..., Any]
     arguments: Mapping[str, Any]
     file: UserFile | None = None
+    single_use: bool = False  # whether nobody minds a change to layers that the builder hands out again
 
     @property
     def in_zoo(self) -> bool:
         return self.file is None and self._module.startswith("archbench_zoo.")
+
+    @property
+    def home(self) -> Path:
+        """The file that the row names, or that of its builder."""
+        return Path(inspect.getfile(self.file.module if self.file else sys.modules[self._module]))
 
     @property
     def channels(self) -> int:
@@ -73,7 +80,7 @@ class Source:
     def _shares(self) -> bool:
         """Whether the builder hands out the same layers each time. Copying the others would be wrong: a
         closure in the copy would still call the layers of the original."""
-        if self.in_zoo:
+        if self.in_zoo or self.single_use:
             return False
         with torch.random.fork_rng(devices=[]):
             return not set(self._call().modules()).isdisjoint(self._call().modules())
@@ -84,7 +91,7 @@ class Source:
                 model = self.builder(**copy.deepcopy(self.arguments))
         except ValueError as error:
             if self.in_zoo:
-                raise InputError(f"{self.label}: {error}.") from None
+                raise NoSuchModel(f"{self.label}: {error}.") from None
             raise
         if not isinstance(model, nn.Module):
             raise InputError(
@@ -148,17 +155,23 @@ def resolve(model: str | Callable[..., Any], arguments: Mapping[str, Any], folde
         source = Source(model, MODELS[model].build, arguments)
     elif model.startswith(BLOCK) and model.removeprefix(BLOCK) in UNITS:
         source = Source(model, UNITS[model.removeprefix(BLOCK)], arguments)
-    elif match := re.fullmatch(r"(.+\.py)(?::(.*))?", model):
-        file = UserFile(folder / Path(match[1]).expanduser())
-        source = Source(model, _builder(file, match[1], match[2]), arguments, file)
+    elif named := split_file(model):
+        file = UserFile(folder / Path(named[0]).expanduser())
+        source = Source(model, _builder(file, *named), arguments, file)
     else:
         known = [BLOCK + name for name in UNITS] if model.startswith(BLOCK) else MODELS
-        raise InputError(
+        raise NoSuchModel(
             f"There is no model {model!r}. {suggest(model, known)} `archbench models` lists the zoo; "
             "your own model is path/to/file.py:callable."
         )
     _check_arguments(source)
     return source
+
+
+def split_file(model: str) -> tuple[str, str | None] | None:
+    """The path and the callable of `file.py:callable`."""
+    match = re.fullmatch(r"(.+\.py)(?::(.*))?", model)
+    return (match[1], match[2]) if match else None
 
 
 def _builder(file: UserFile, path: str, name: str | None) -> Callable[..., Any]:
@@ -170,7 +183,7 @@ def _builder(file: UserFile, path: str, name: str | None) -> Callable[..., Any]:
         cause = (
             f"{path} has no callable {name!r}" if name else f"Name the model's builder, as in {path}:build"
         )
-        raise InputError(f"{cause}. {suggest(name or '', own)}")
+        raise NoSuchModel(f"{cause}. {suggest(name or '', own)}")
     return builder
 
 
@@ -182,7 +195,7 @@ def _check_arguments(source: Source) -> None:
             if name not in named:
                 home = training_homes().get(name)
                 remedy = f"Did you mean `{home}`?" if home else suggest(name, [*Step.model_fields, *named])
-                raise InputError(f"unknown key `{name}`: {source.label} has no such argument. {remedy}")
+                raise NoSuchModel(f"unknown key `{name}`: {source.label} has no such argument. {remedy}")
     for name, parameter in named.items():
         if parameter.default is parameter.empty and name not in {"num_classes", *source.arguments}:
             raise InputError(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torch import nn
 
+ELSEWHERE = "(between stages)"
 CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from archbench.errors import MODEL_FAILURES, InputError, describe
-from archbench.files import is_library
+from archbench.errors import MODEL_FAILURES, InputError, NoSuchModel, describe
+from archbench.installed import is_library
 from archbench.models.fingerprint import OURS
 
 
@@ -22,7 +22,9 @@ class UserFile:
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
-            raise InputError(f"There is no file {path}. In a suite, a model's path is relative to the suite.")
+            raise NoSuchModel(
+                f"There is no file {path}. In a suite, a model's path is relative to the suite."
+            )
         path = path.resolve()
         self.root = next((p for p in path.parents if not (p / "__init__.py").is_file()), path.parent)
         self._modules: dict[str, ModuleType] = {}
@@ -32,6 +34,10 @@ class UserFile:
                 self.module = self._import(path)
         except MODEL_FAILURES as error:
             raise InputError(f"{path} cannot be imported: {describe(error)}. Mend the file.") from error
+
+    @property
+    def modules(self) -> list[ModuleType]:
+        return list(self._modules.values())
 
     def _import(self, path: Path) -> ModuleType:
         if self.root != path.parent:

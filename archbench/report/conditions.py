@@ -22,7 +22,7 @@ def conditions_table(results: Results) -> Table:
         "Device": f"{c['device']}: {c['device_name']}",
         "Host": f"{c['system']}, {c['processor']}, cores: {c['cores']}, threads used: {c['threads']}",
         "Input": f"{input_size(results)}, letterboxed, batch {c['batch']}",
-        "Runtime": f"{c['runtime']}, {c['precision']}, {c['memory_format']}, TF32 {switch('tf32')}, cuDNN "
+        "Runtime": f"{c['runtime']}, {c['memory_format']}, CUDA graphs {switch('cuda_graphs')}, cuDNN "
         f"autotuning {switch('cudnn_autotune')}, BatchNorm folding {switch('batchnorm_folded')}",
         "Allocator": c["allocator"],
     }

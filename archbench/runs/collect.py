@@ -12,13 +12,15 @@ from archbench.accuracy.intervals import of_map
 from archbench.cost import flops_as
 from archbench.data.dataset import Dataset
 from archbench.data.known import KNOWN
+from archbench.latency.statistics import ratio
 from archbench.results import AsPublished, Cost, DataSummary, Quality, Results, RowResult, SeedResult
 from archbench.runs.context import thop_is_forked
 from archbench.runs.jobs.base import Job
-from archbench.runs.jobs.latency import UNTRAINED_CANDIDATES, LatencyJob
+from archbench.runs.jobs.latency import LatencyJob
 from archbench.runs.plan import Plan, PlannedRow
 from archbench.runs.request import STEPS
 from archbench.runs.store import Record
+from archbench.runs.timing import UNTRAINED_CANDIDATES
 from archbench.suite.schema import Paper
 
 
@@ -28,9 +30,26 @@ def collect(plan: Plan) -> Results:
     recipes = [_flat(context.recipe(subject.row.train), "train") for subject in plan.subjects]
     keys = dict.fromkeys(key for recipe in recipes for key in recipe)
     varied = [key for key in keys if any(recipe.get(key) != recipes[0].get(key) for recipe in recipes)]
+    timing = next((job.record for job in plan.jobs if isinstance(job, LatencyJob)), None) or {}
+    rows = [
+        _row(plan, row, {key: recipe.get(key) for key in varied})
+        for row, recipe in zip(plan.rows, recipes, strict=True)
+    ]
+    baseline = next(row for row in rows if suite.report.baseline in (None, row.name))
+    for row in rows:
+        row.latency_ratio, row.pipeline_ratio = (
+            ratio(row.samples_ms[step], baseline.samples_ms[step])
+            if step in row.samples_ms and step in baseline.samples_ms
+            else None
+            for step in ("forward", "pipeline")
+        )
     conditions = {
         **context.conditions,
-        "latency": {**suite.latency.model_dump(), "untrained_candidates": UNTRAINED_CANDIDATES},
+        "latency": {
+            **suite.latency.model_dump(),
+            "untrained_candidates": UNTRAINED_CANDIDATES,
+            **timing.get("facts", {}),
+        },
         "accuracy": suite.accuracy.model_dump(),
         "train": context.recipe(plan.subjects[0].row.train) if dataset else None,
         "seeds": suite.seeds if dataset else None,
@@ -47,10 +66,9 @@ def collect(plan: Plan) -> Results:
         data=_summary(dataset) if dataset else None,
         paper=suite.paper,
         notes=departures(plan),
-        rows=[
-            _row(plan, row, {key: recipe.get(key) for key in varied})
-            for row, recipe in zip(plan.rows, recipes, strict=True)
-        ],
+        baseline=baseline.name,
+        warnings=timing.get("warnings", []),
+        rows=rows,
     )
 
 
@@ -90,7 +108,7 @@ def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
     if planned.cost:
         outcomes["cost"] = _outcome(planned.cost)
     if isinstance(timing := plan.jobs[-1] if plan.jobs else None, LatencyJob) and subject.error is None:
-        outcomes["latency"] = timing.record[subject.name] if timing.record else _outcome(timing)
+        outcomes["latency"] = timing.record["rows"][subject.name] if timing.record else _outcome(timing)
     seeds = _seeds(plan, planned)
     if planned.scores:
         # The mean of the seeds that did not fail would flatter a row.
@@ -127,6 +145,8 @@ def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
         model=subject.source.label,
         arguments=to_jsonable_python(subject.source.arguments, fallback=repr),
         size=subject.size,
+        precision=entry.precision,
+        batch=entry.batch,
         detects=subject.not_detector is None,
         varied=to_jsonable_python(entry.grid, fallback=repr) | varied,
         previous=entry.previous,

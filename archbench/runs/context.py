@@ -1,22 +1,21 @@
 """What the jobs of one run share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib import metadata
 from platform import python_version
-from typing import Any, cast
+from typing import Any
 
 import cv2
-import numpy as np
 from torch import nn
 
 from archbench import __version__
 from archbench.boxes import Picture
 from archbench.data.dataset import Dataset, Sample
-from archbench.data.street import draw_scene
 from archbench.runs.rows import Subject
 from archbench.runs.store import Store
+from archbench.runs.timing import drawn_picture
 from archbench.runtimes.eager import Prepared
 from archbench.runtimes.machine import Machine
 from archbench.suite.schema import Suite, Train
@@ -36,6 +35,10 @@ def thop_is_forked() -> bool:
     return "ultralytics-thop" in versions()
 
 
+def describe_conditions(suite: Suite, machine: Machine) -> dict[str, Any]:
+    return {**suite.conditions.model_dump(), **machine.describe(), "versions": versions()}
+
+
 @dataclass
 class Context:
     suite: Suite
@@ -47,7 +50,7 @@ class Context:
 
     @cached_property
     def conditions(self) -> dict[str, Any]:
-        return {**self.suite.conditions.model_dump(), **self.machine.describe(), "versions": versions()}
+        return describe_conditions(self.suite, self.machine)
 
     def recipe(self, train: Train) -> dict[str, Any]:
         """The settings that take effect, with the precision resolved."""
@@ -63,7 +66,7 @@ class Context:
     def picture(self) -> Picture:
         """What latency is measured on: the test picture with the median number of objects, or a drawn one."""
         if self.dataset is None:
-            return cast(Picture, cv2.resize(draw_scene(np.random.default_rng(0))[0], (640, 480)))
+            return drawn_picture()
         samples = sorted(self.split("test"), key=lambda sample: len(sample.truth.labels))
         return samples[len(samples) // 2].picture()
 
@@ -80,8 +83,14 @@ class Context:
     def pass_seconds(self, subject: Subject) -> float:
         """A rough time for one forward pass, for estimates only."""
         if subject.network not in self._pass_seconds:
-            prepared = Prepared(subject.build(), subject.size, self.machine, None, subject.source.channels)
+            prepared = Prepared(
+                subject.build(),
+                subject.size,
+                replace(self.machine, cuda_graphs=False),
+                None,
+                subject.source.channels,
+            )
             self._pass_seconds[subject.network] = min(
-                prepared.time(self.picture)["forward"] for _ in range(2)
+                prepared.time([self.picture])["forward"] for _ in range(2)
             )
         return self._pass_seconds[subject.network]

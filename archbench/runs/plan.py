@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from archbench.errors import InputError
+from archbench.files import check_writable
 from archbench.models.source import DEFAULT_CLASSES
 from archbench.progress import Progress
 from archbench.runs import datasets
@@ -13,7 +14,7 @@ from archbench.runs.jobs.cost import CostJob
 from archbench.runs.jobs.latency import LatencyJob
 from archbench.runs.jobs.score import ScoreJob
 from archbench.runs.jobs.train import TrainJob
-from archbench.runs.request import Request, check_writable
+from archbench.runs.request import Request
 from archbench.runs.rows import Roster, Subject
 from archbench.runs.store import Store
 from archbench.runtimes.machine import Machine
@@ -58,6 +59,8 @@ def plan(request: Request, progress: Progress, *, dry: bool = False) -> Plan:
             update={"conditions": suite.conditions.model_copy(update={"device": request.device})}
         )
     machine = Machine.choose(suite.conditions)
+    for entry in entries:
+        machine.at(entry.precision)
     out = request.out or Path("reports") / origin.name
     check_writable("--out", out)
     check_writable("--store", request.store)
@@ -86,15 +89,19 @@ def _jobs(request: Request, context: Context, rows: list[PlannedRow]) -> list[Jo
     """In the order of running, with those that the store holds already done. Latency is last, and alone."""
     fresh = {*request.fresh, *(("train", "score") if "accuracy" in request.fresh else ())}
     jobs: list[Job] = [*(_cost_jobs(context, rows, "cost" in fresh) if "cost" in request.only else ())]
-    trainings = {}
+    trainings: dict[str, TrainJob] = {}
+    distinct: dict[str, TrainJob] = {}
     detectors = [row for row in rows if context.dataset and row.subject.detector]
     # Every row's first seed comes before any row's second.
     for repeat in range(context.suite.seeds if "accuracy" in request.only else 1):
         for row in detectors:
-            training = TrainJob(context, row.subject, repeat, "train" in fresh)
+            own = TrainJob(context, row.subject, repeat, "train" in fresh)
+            training = distinct.setdefault(
+                repr(own.inputs()), own
+            )  # rows may differ only in how they are run
             if "accuracy" in request.only:
-                row.scores.append(ScoreJob(context, training, "score" in fresh))
-                jobs += [training, row.scores[-1]]
+                row.scores.append(ScoreJob(context, row.subject, own.title, training, "score" in fresh))
+                jobs += [*([own] if own is training else []), row.scores[-1]]
             if repeat == 0 and ("accuracy" in request.only or training.look_up()):
                 trainings[row.subject.name] = training
     if "latency" in request.only and rows:

@@ -3,7 +3,6 @@
 import os
 import shlex
 import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -64,14 +63,3 @@ def steps(option: str, given: str | Sequence[str], known: Sequence[str]) -> tupl
     if given != () and given != [] and not names:
         raise InputError(f"{option} names no step. Choose from: {', '.join(known)}.")
     return names
-
-
-def check_writable(option: str, folder: Path) -> None:
-    """Find out now, not after the work, that `folder` cannot take files. Leaves nothing behind."""
-    try:
-        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Give {option} another folder."
-        ) from None

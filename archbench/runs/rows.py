@@ -43,6 +43,11 @@ class Subject:
         """Equal for rows that differ only in how they are trained."""
         return json.dumps(self.source.network(self.identity), sort_keys=True, default=repr)
 
+    @property
+    def as_run(self) -> str:
+        """Equal for rows that have the same forward time."""
+        return f"{self.network} {self.row.precision} {self.row.batch}"
+
     def build(self, seed: int = 0) -> nn.Module:
         """A new model, with the same weights every time."""
         with torch.random.fork_rng(devices=[]):

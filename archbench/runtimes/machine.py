@@ -5,12 +5,12 @@ import os
 import platform
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import cv2
 import torch
@@ -18,49 +18,116 @@ import torch
 from archbench.errors import InputError
 from archbench.suite.schema import Conditions
 
+Outcome = TypeVar("Outcome")
+
 
 @dataclass(frozen=True)
 class Machine:
     device: torch.device
     threads: int
     memory_format: torch.memory_format
+    precision: str = "fp32"
+    cuda_graphs: bool = False
 
     @classmethod
     def choose(cls, conditions: Conditions) -> "Machine":
         layout = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
         threads = conditions.threads or torch.get_num_threads()
-        return cls(_device(conditions.device), threads, layout[conditions.memory_format])
+        machine = cls(
+            _device(conditions.device),
+            threads,
+            layout[conditions.memory_format],
+            "fp32",
+            conditions.cuda_graphs,
+        )
+        if machine.cuda_graphs and not machine.is_cuda:
+            raise InputError(
+                f"conditions.cuda_graphs needs a CUDA device, not {machine.device}. Leave it out."
+            )
+        return machine
+
+    def at(self, precision: str) -> "Machine":
+        """With a row's precision. It is never replaced by another unasked."""
+        if precision == "tf32" and not self.is_native(precision):
+            raise InputError("The precision tf32 needs an NVIDIA GPU from Ampere on. Use fp32, bf16 or fp16.")
+        return replace(self, precision=precision)
 
     @property
     def on_gpu(self) -> bool:
+        return self.device.type != "cpu"
+
+    @property
+    def is_cuda(self) -> bool:
         return self.device.type == "cuda"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return {"fp16": torch.float16, "bf16": torch.bfloat16}.get(self.precision, torch.float32)
 
     def now(self) -> float:
         """Seconds, read once the device has finished all that it was given."""
-        if self.on_gpu:
+        if self.is_cuda:
             torch.cuda.synchronize(self.device)
+        elif self.on_gpu:
+            torch.mps.synchronize()
         return time.perf_counter()
 
+    def timed(self, work: Callable[[], Outcome]) -> tuple[Outcome, float]:
+        """What `work` returns, and its seconds. CUDA's events leave out the wait for the device's answer."""
+        start = self.now()
+        if not self.is_cuda:
+            return work(), self.now() - start
+        first, last = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        first.record()
+        outcome = work()
+        last.record()
+        self.now()
+        return outcome, first.elapsed_time(last) / 1000
+
+    def is_native(self, precision: str) -> bool:
+        """Whether the device has instructions for it. Emulated, it is far slower than fp32."""
+        if self.is_cuda:
+            return precision in ("fp32", "fp16") or torch.cuda.get_device_capability(self.device)[0] >= 8
+        if precision == "tf32" or precision == "fp32" or self.on_gpu:
+            return precision != "tf32"
+        if precision == "fp16":
+            return (
+                bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
+                if torch.backends.mkldnn.is_available()
+                else True
+            )
+        return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
     def training_precision(self, asked: str) -> str:
-        """`auto` is bf16 where the device has instructions for it. Emulated, it is far slower than fp32."""
         if asked != "auto":
             return asked
-        if self.on_gpu:
-            native = torch.cuda.get_device_capability(self.device)[0] >= 8
-        else:
-            native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-        return "bf16" if native else "fp32"
+        return "bf16" if self.device.type != "mps" and self.is_native("bf16") else "fp32"
+
+    @contextmanager
+    def arithmetic(self) -> Iterator[None]:
+        """Within `settings`, allow TF32 for a row that asks for it."""
+        if self.precision != "tf32":
+            yield
+            return
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
     def describe(self) -> dict[str, Any]:
         return {
             "device": self.device.type,
-            "device_name": torch.cuda.get_device_name(self.device) if self.on_gpu else _processor(),
+            "device_name": torch.cuda.get_device_name(self.device)
+            if self.is_cuda
+            else "Apple GPU"
+            if self.on_gpu
+            else _processor(),
             "processor": _processor(),
             "cores": os.cpu_count(),
             "system": f"{platform.system()} {platform.machine()}",
             "threads": self.threads,
-            "tf32": False,
-            "cudnn_autotune": self.on_gpu,
+            "cudnn_autotune": self.is_cuda,
             "batchnorm_folded": False,
             "allocator": _hold_freed_memory(),
         }
@@ -79,7 +146,7 @@ class Machine:
         cv2.setNumThreads(1)  # its own pool would fight torch's for the cores
         cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = True, False, False
         try:
-            with torch.cuda.device(self.device if self.on_gpu else -1), torch.random.fork_rng(devices=[]):
+            with torch.cuda.device(self.device if self.is_cuda else -1), torch.random.fork_rng(devices=[]):
                 yield
         finally:
             cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = flags
@@ -94,8 +161,14 @@ def _device(asked: str) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":
         return torch.device("cpu")
+    if name == "mps":
+        if not torch.backends.mps.is_available():
+            raise InputError(
+                "The device 'mps' is not available: it needs a Mac with Apple's GPU. Use --device cpu."
+            )
+        return torch.device("mps")
     if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
-        raise InputError(f"There is no device {asked!r}. Use auto, cpu, cuda or cuda:N.")
+        raise InputError(f"There is no device {asked!r}. Use auto, cpu, cuda, cuda:N or mps.")
     if not torch.cuda.is_available():
         cause = "no GPU or driver was found" if torch.version.cuda else "this build of torch has no CUDA"
         raise InputError(f"The device {asked!r} is not available: {cause}. Use --device cpu.")

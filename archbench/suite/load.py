@@ -28,8 +28,8 @@ def load(source: SuiteSource, overrides: Sequence[str] = ()) -> tuple[Suite, Ori
     values: dict[str, Any] = {}
     for layer, (file, own, lines) in enumerate(documents):
         own = {name: value for name, value in own.items() if value is not None}
-        # A title and a paper describe a suite's own rows.
-        for name in ("title", *((*ROWS, "paper") if own.keys() & set(ROWS) else ())):
+        # A title, a paper and a report describe a suite's own rows.
+        for name in ("title", *((*ROWS, "paper", "report") if own.keys() & set(ROWS) else ())):
             values.pop(name, None)
             origin.forget((name,))
         for key, value in _leaves((), own):

@@ -10,13 +10,25 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError, field_validator
 
-from archbench.errors import InputError
+from archbench.errors import InputError, suggest
 from archbench.suite.document import Key
 from archbench.suite.explain import explain
 from archbench.suite.origin import Origin
-from archbench.suite.schema import Augment, Published, Section, Size, Step, Suite, Train, check_model
+from archbench.suite.schema import (
+    Augment,
+    Batch,
+    Precision,
+    Published,
+    Section,
+    Size,
+    Step,
+    Suite,
+    Train,
+    check_model,
+)
 
 MAX_ROWS = 2000
+ROW_CONDITIONS = {"size", "precision", "batch"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,8 @@ class Entry:
     model: str | Callable[..., Any]
     arguments: dict[str, Any]
     size: int
+    precision: Precision
+    batch: int
     train: Train
     published: Published | None
     previous: str | None  # the row that it is one step of an ablation away from
@@ -56,6 +70,8 @@ class _Draft:
 class _Checked(Section):
     model: Any
     size: Size
+    precision: Precision
+    batch: Batch
     train: Train
 
     @field_validator("model")
@@ -92,6 +108,11 @@ def expand(suite: Suite, origin: Origin) -> list[Entry]:
         raise InputError(
             f"{origin.place(*last.key)}: {count} rows are named {name!r}; give each its own `name`."
         )
+    names = [entry.name for entry in entries]
+    if (baseline := suite.report.baseline) is not None and baseline not in names:
+        raise InputError(
+            f"{origin.place('report', 'baseline')}: there is no row {baseline!r}. {suggest(baseline, names)}"
+        )
     return entries
 
 
@@ -107,7 +128,7 @@ def _paths(values: Mapping[str, Any], key: Key, above: tuple[str, ...] = ()) -> 
     settings: Settings = {}
     for name, value in values.items():
         path = (*above, *name.split("."))
-        path = ("size",) if path == ("conditions", "size") else path
+        path = path[1:] if path[0] == "conditions" and path[-1] in ROW_CONDITIONS else path
         if isinstance(value, dict) and path in (("train",), ("train", "augment")):
             settings |= _paths(value, (*key, name), path)
         else:
@@ -162,6 +183,8 @@ def _entry(
             if path[0] not in _Checked.model_fields and (value is not None or "steps" not in key[:2])
         },
         size=checked.size,
+        precision=checked.precision,
+        batch=checked.batch,
         train=checked.train,
         published=draft.published,
         previous=None,
@@ -173,7 +196,7 @@ def _entry(
 
 def _check(suite: Suite, origin: Origin, settings: Settings, row: Key) -> _Checked:
     train = suite.train.model_dump(exclude_unset=True)
-    values: dict[str, Any] = {"size": suite.conditions.size, "train": train}
+    values: dict[str, Any] = {**suite.conditions.model_dump(include=ROW_CONDITIONS), "train": train}
     for path, (value, key) in settings.items():
         if path[0] in _Checked.model_fields:
             parent = values
@@ -196,4 +219,4 @@ def _check(suite: Suite, origin: Origin, settings: Settings, row: Key) -> _Check
 def training_homes() -> dict[str, str]:
     """Where the training settings belong that a row might mistake for arguments of its model."""
     homes = {name: f"train.augment.{name}" for name in Augment.model_fields}
-    return homes | {name: f"train.{name}" for name in Train.model_fields if name not in ("precision",)}
+    return homes | {name: f"train.{name}" for name in Train.model_fields}

@@ -1,5 +1,6 @@
 """Every key of a suite, with its default."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
@@ -16,11 +17,23 @@ def _line(text: Any) -> Any:
     return " ".join(text.split()) if isinstance(text, str) else text
 
 
+def _percentage(text: Any) -> Any:
+    """A bare 0.5 could mean a half or a two-hundredth."""
+    if isinstance(text, str) and (match := re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)\s*%", text.strip())):
+        return float(match[1]) / 100
+    if text == 0 and not isinstance(text, bool):
+        return 0.0
+    raise ValueError(f"write a percentage with its sign, such as 2% or 0.5%, not {text!r:.40}")
+
+
+Percentage = Annotated[float, BeforeValidator(_percentage)]
+Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Number = Annotated[float, BeforeValidator(_not_a_flag)]
 Count = Annotated[Whole, Field(ge=1)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 Size = Annotated[Whole, Field(ge=1, le=8192)]
+Batch = Annotated[Whole, Field(ge=1, le=4096)]
 Positive = Annotated[Number, Field(gt=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Name = Annotated[str, BeforeValidator(_line), Field(min_length=1)]
@@ -35,8 +48,9 @@ class Conditions(Section):
     device: str = "auto"
     threads: Annotated[Count, Field(le=1024)] | None = None
     runtime: Literal["torch"] = "torch"
-    precision: Literal["fp32"] = "fp32"
-    batch: Literal[1] = 1
+    precision: Precision = "fp32"
+    batch: Batch = 1
+    cuda_graphs: bool = False
     memory_format: Literal["contiguous", "channels_last"] = "contiguous"
 
 
@@ -145,7 +159,36 @@ class Accuracy(Section):
 
 class Latency(Section):
     seconds: Annotated[Number, Field(ge=0)] = 5.0
+    interval: Percentage = 0.005
+    resident: Literal["auto", "together", "apart"] = "auto"
     score_threshold: Fraction = 0.25
+
+
+class Budget(Section):
+    latency_ms: Positive | None = None
+    params: Count | None = None
+    macs: Count | None = None
+    memory_mb: Positive | None = None
+
+
+class Limits(Section):
+    """How much a model's time, parameters and MACs may grow, and what they may never exceed."""
+
+    limit: Percentage | None = None
+    params: Percentage | None = None
+    macs: Percentage | None = None
+    budget: Budget = Budget()
+
+
+class Gate(Limits):
+    limit: Percentage = 0.05
+    seconds: Annotated[Number, Field(ge=0)] = 60.0
+    metric: Literal["forward", "pipeline"] = "forward"
+    models: dict[Name, Limits] = {}
+
+
+class Report(Section):
+    baseline: Name | None = None
 
 
 class Counted(Section):
@@ -204,6 +247,8 @@ class Step(Section):
     model: str | Callable[..., Any] | None = None
     name: Name | None = None
     size: Size | None = None
+    precision: Precision | None = None
+    batch: Batch | None = None
     train: dict[str, Any] = {}
     published: Published | None = None
 
@@ -246,4 +291,7 @@ class Suite(Section):
     train: Train = Train()
     accuracy: Accuracy = Accuracy()
     latency: Latency = Latency()
+    budget: Budget = Budget()
+    gate: Gate = Gate()
+    report: Report = Report()
     paper: Paper | None = None

@@ -5,24 +5,25 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from archbench import latency
-from archbench.errors import MODEL_FAILURES, describe
+import numpy as np
+
+from archbench.errors import MODEL_FAILURES
+from archbench.latency.sampler import expected_rounds
+from archbench.latency.session import Session
+from archbench.latency.statistics import summarise
 from archbench.models.fingerprint import fingerprint
 from archbench.progress import Advance
-from archbench.results import Speed
+from archbench.results import STEPS_TO_BOXES, Speed
 from archbench.runs.context import Context
 from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.train import TrainJob
 from archbench.runs.rows import Subject
 from archbench.runs.store import Record
-from archbench.runtimes.eager import Prepared
-from archbench.runtimes.suppression import Suppression
-
-UNTRAINED_CANDIDATES = 100
+from archbench.runs.timing import contender
 
 
 class LatencyJob(Job):
-    """All rows together. Its record has, under each row's name, a `Speed` or an error."""
+    """All rows together. Its record has, under `rows` and each row's name, a `Speed` or an error."""
 
     kind = "latency"
 
@@ -42,97 +43,96 @@ class LatencyJob(Job):
     def inputs(self) -> dict[str, Any]:
         context, weights = self.context, self._weights()
         return {
-            "rows": [[s.name, s.network, weights.get(s.name)] for s in self.subjects],
+            "rows": [[s.name, s.as_run, weights.get(s.name)] for s in self.subjects],
             "conditions": context.conditions,
             "machine": [hashlib.sha256(platform.node().encode()).hexdigest(), str(context.machine.device)],
             "settings": [context.suite.latency.model_dump(), context.suite.accuracy.model_dump()],
             "picture": hashlib.sha256(context.picture.tobytes()).hexdigest(),
-            "code": fingerprint(["archbench.latency", "archbench.runtimes.eager"]),
+            "code": fingerprint(["archbench.latency.session", "archbench.runs.timing"]),
         }
 
     def _timed(self) -> dict[str, Subject]:
         """For each row, the first that is the same network with the same weights. Only those are timed."""
         first: dict[tuple[str, str | None], Subject] = {}
         weights = self._weights()
-        return {s.name: first.setdefault((s.network, weights.get(s.name)), s) for s in self.subjects}
+        return {s.name: first.setdefault((s.as_run, weights.get(s.name)), s) for s in self.subjects}
 
     @property
     def _distinct(self) -> list[Subject]:
-        return [subject for name, subject in self._timed().items() if subject.name == name]
-
-    @property
-    def _budget(self) -> float:
-        return self.context.suite.latency.seconds * len(self._distinct)
+        """The baseline first."""
+        timed = self._timed()
+        baseline = timed.get(self.context.suite.report.baseline or "")
+        return sorted((s for name, s in timed.items() if s.name == name), key=lambda s: s is not baseline)
 
     def estimate(self) -> float:
         a_round = 0.0
         for subject in self._distinct:
             with suppress(*MODEL_FAILURES):  # the job itself reports a model that fails
-                a_round += 2 * self.context.pass_seconds(subject)
-        return a_round * (4 + latency.expected_rounds(a_round, self._budget))
-
-    def _trial(self, subject: Subject, weights: str | None) -> latency.Trial:
-        context, rules = self.context, self.context.suite.accuracy
-        candidates = None if weights else UNTRAINED_CANDIDATES
-        suppression = Suppression(
-            context.suite.latency.score_threshold, rules.nms_iou, rules.max_detections, candidates
+                a_round += 2 * self.context.pass_seconds(subject) * subject.row.batch
+        return a_round * (
+            7 + expected_rounds(a_round, self.context.suite.latency.seconds * len(self._distinct))
         )
-        model = context.load(subject, weights)
-        prepared = Prepared(
-            model,
-            subject.size,
-            context.machine,
-            suppression if subject.detector else None,
-            subject.source.channels,
-        )
-        if not weights:
-            prepared.settle(context.picture)
-        return lambda: prepared.time(context.picture)
 
     def work(self, advance: Advance) -> Record:
-        trials, samples = {}, {}
-        weights = self._weights()
-        for subject in self._distinct:
-            try:
-                trials[subject.name] = self._trial(subject, weights.get(subject.name))
-            except MODEL_FAILURES as error:
-                samples[subject.name] = latency.Sampled(error=describe(error))
-        with self.context.machine.settings():  # again, in case a builder has changed one
-            samples |= latency.sample(trials, self._budget, advance)
+        context, weights = self.context, self._weights()
 
-        record: Record = {}
+        def entered(subject: Subject) -> Any:
+            trained = weights.get(subject.name)
+            return contender(
+                subject,
+                lambda: context.load(subject, trained),
+                bool(trained),
+                context.suite,
+                context.machine,
+                context.picture,
+            )
+
+        session = Session(
+            {s.name: entered(s) for s in self._distinct}, context.suite.latency, context.machine
+        )
+        session.run(advance)
+
+        rows: Record = {}
         leaders: dict[str, str] = {}
         for name, subject in self._timed().items():
-            if (sampled := samples[subject.name]).error:
-                record[name] = {"error": sampled.error}
+            if (own := session.rows[subject.name]).error:
+                rows[name] = {"error": own.error}
                 continue
-            leader = leaders.setdefault(subject.network, name)
-            milliseconds = _with_forward(sampled.milliseconds, samples[leader].milliseconds["forward"])
-            timings = {stage: latency.summarise(values) for stage, values in milliseconds.items()}
-            record[name] = Speed(
+            network = session.rows[leader := leaders.setdefault(subject.as_run, name)]
+            milliseconds = _with_forward(own.milliseconds, network.milliseconds["forward"])
+            timings = {step: summarise(values) for step, values in milliseconds.items()}
+            rate = 1000 / timings.get("pipeline", timings["forward"]).median
+            rows[name] = Speed(
                 latency_ms=timings["forward"],
                 pipeline_ms=timings.get("pipeline"),
-                fps=1000 / timings.get("pipeline", timings["forward"]).median,
+                steps_ms={step: timings[step] for step in STEPS_TO_BOXES if "pipeline" in timings},
+                layers_ms=network.layers_ms,
+                fps=rate if subject.row.batch == 1 else None,
+                throughput=rate * subject.row.batch,
+                peak_memory_bytes=network.peak_memory_bytes,
+                joules=own.joules,
                 timed_weights="trained" if name in weights else "untrained",
                 timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
                 samples_ms=milliseconds,
                 forward_shared_with=None if leader == name else leader,
             ).model_dump()
-        return record
+        emulated = {s.row.precision for s in self.subjects if not context.machine.is_native(s.row.precision)}
+        warnings = [
+            f"This device has no {precision} instructions, so those rows are emulated and slow. Time them on "
+            "one that has."
+            for precision in sorted(emulated)
+        ]
+        return {"rows": rows, "facts": session.facts(), "warnings": [*warnings, *session.warnings]}
 
     def look_up(self) -> bool:
-        if super().look_up() and any("error" in row for row in (self.record or {}).values()):
+        if super().look_up() and self.record and any("error" in row for row in self.record["rows"].values()):
             self.record = None  # a failure may pass, so it is tried again
         return self.record is not None
 
 
 def _with_forward(own: dict[str, list[float]], forward: list[float]) -> dict[str, list[float]]:
     """A row's samples with its network's forward pass. What comes after depends on its own weights."""
-    return {
-        stage: [
-            total - mine + shared for total, mine, shared in zip(values, own["forward"], forward, strict=True)
-        ]
-        if own["forward"] is not forward
-        else values
-        for stage, values in own.items()
-    }
+    shared = {**own, "forward": forward}
+    if "pipeline" in own:
+        shared["pipeline"] = (own["pipeline"] + np.subtract(forward, own["forward"])).tolist()
+    return {step: np.round(values, 6).tolist() for step, values in shared.items()}

@@ -8,15 +8,18 @@ from archbench.runs.context import Context
 from archbench.runs.evaluation import evaluate
 from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.train import TrainJob
+from archbench.runs.rows import Subject
 from archbench.runs.store import Record
 
 
 class ScoreJob(Job):
     kind = "score"
 
-    def __init__(self, context: Context, training: TrainJob, fresh: bool) -> None:
-        super().__init__(context, training.title, fresh)
-        self.training, self.subject, self.needs = training, training.subject, [training]
+    def __init__(
+        self, context: Context, subject: Subject, title: str, training: TrainJob, fresh: bool
+    ) -> None:
+        super().__init__(context, title, fresh)
+        self.training, self.subject, self.needs = training, subject, [training]
 
     def inputs(self) -> dict[str, Any]:
         context = self.context
@@ -25,7 +28,11 @@ class ScoreJob(Job):
             "weights": self.training.weights,
             "data": [context.digests["test"], context.dataset and context.dataset.classes],
             "rules": context.suite.accuracy.model_dump(),
-            "conditions": [context.conditions[name] for name in ("device", "runtime", "precision")],
+            "conditions": [
+                context.conditions["device"],
+                context.conditions["runtime"],
+                self.subject.row.precision,
+            ],
             "code": fingerprint(["archbench.runs.evaluation"]),
         }
 
@@ -46,7 +53,7 @@ class ScoreJob(Job):
                 context.dataset,
                 "test",
                 context.suite.accuracy,
-                context.machine,
+                context.machine.at(self.subject.row.precision),
                 resamples=RESAMPLES,
                 advance=advance,
             )

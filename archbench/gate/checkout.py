@@ -1,0 +1,86 @@
+"""A revision's files in a folder of their own, made without touching the repository."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from archbench.errors import InputError
+
+SUBMODULE = "160000"
+
+
+@dataclass(frozen=True)
+class Trees:
+    head: Path  # the working tree
+    base: Path
+    commit: str
+    tracked: frozenset[str]  # the Python files of either
+
+    def in_base(self, path: Path) -> Path:
+        """The counterpart of a path in the working tree. Any other path stays."""
+        real = Path(os.path.realpath(path))
+        return self.base / real.relative_to(self.head) if real.is_relative_to(self.head) else real
+
+
+def _git(folder: Path, *words: str, index: Path | None = None) -> str:
+    environment = {
+        **os.environ,
+        "GIT_OPTIONAL_LOCKS": "0",
+        **({"GIT_INDEX_FILE": str(index)} if index else {}),
+    }
+    try:
+        done = subprocess.run(["git", *words], cwd=folder, env=environment, capture_output=True, check=True)
+    except FileNotFoundError:
+        raise InputError("The gate needs git. Install it.") from None
+    except subprocess.CalledProcessError as error:
+        raise InputError(f"git {words[0]} failed in {folder}: {os.fsdecode(error.stderr).strip()}") from None
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def _listed(folder: Path, *words: str) -> list[str]:
+    return [name for name in _git(folder, *words).split("\0") if name]
+
+
+def export(folder: Path, revision: str, scratch: Path) -> Trees:
+    """Files that git ignores, such as weights, are linked in from the working tree."""
+    try:
+        head = Path(_git(folder, "rev-parse", "--show-toplevel")).resolve()
+    except InputError as error:
+        raise InputError(f"The gate runs in a git repository. {error}") from None
+    try:
+        commit = _git(head, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    except InputError:
+        remedy = "Check its name, or fetch it."
+        if _git(head, "rev-parse", "--is-shallow-repository") == "true":
+            remedy = "This is a shallow clone: run `git fetch --unshallow`, or set `fetch-depth: 0` in CI."
+        raise InputError(f"There is no revision {revision!r} in {head}. {remedy}") from None
+    base = scratch.resolve() / (head.name or "base")
+    _export(head, commit, base, scratch.resolve() / "index")
+    files = [*_listed(head, "ls-files", "-z"), *_listed(head, "ls-tree", "-rz", "--name-only", commit)]
+    return Trees(head, base, commit, frozenset(name for name in files if name.endswith(".py")))
+
+
+def _export(repository: Path, commit: str, target: Path, index: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    index.unlink(missing_ok=True)
+    _git(repository, "read-tree", "--no-sparse-checkout", commit, index=index)
+    _git(repository, "checkout-index", "--all", f"--prefix={target.as_posix()}/", index=index)
+    for entry in _listed(repository, "ls-tree", "-rz", commit):
+        details, _, name = entry.partition("\t")
+        if details.startswith(SUBMODULE) and (repository / name / ".git").exists():
+            _export(repository / name, details.split()[2], target / name, index)
+    for name in _listed(
+        repository, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+    ):
+        if "__pycache__" not in Path(name).parts:
+            _link(repository / name, target / name)
+
+
+def _link(source: Path, target: Path) -> None:
+    if target.is_dir() and not target.is_symlink():  # the revision has files of its own there
+        for child in source.iterdir() if source.is_dir() else ():
+            _link(child, target / child.name)
+    elif not os.path.lexists(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.symlink_to(source, source.is_dir())

@@ -1,0 +1,111 @@
+"""One side of one row in a process of its own, and the handle by which the gate drives it."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Literal
+
+from archbench.errors import MODEL_FAILURES, InputError, NoSuchModel, describe
+from archbench.gate.checkout import Trees
+from archbench.gate.imports import Redirect
+from archbench.suite.rows import Entry
+from archbench.suite.schema import Suite
+
+PATIENCE_SECONDS = 900.0
+# Each worker is forked from one process that has imported these, and never a model: that saves seconds.
+LIBRARIES = ["torch", "torchvision", "timm", "archbench.results", "archbench.runtimes.machine", __name__]
+
+Side = Literal["base", "head"]
+
+
+@dataclass(frozen=True)
+class Order:
+    trees: Trees
+    suite: Suite
+    row: Entry
+    folder: Path  # that the row's file is relative to, in the working tree
+    cwd: Path
+
+
+class Failure(Exception):
+    """`kind` is absent (the side has no such model), input or crash."""
+
+    def __init__(self, side: Side, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.side, self.kind = side, kind
+
+
+class Worker:
+    def __init__(self, order: Order, side: Side) -> None:
+        self.side = side
+        context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+        if sys.platform == "linux":
+            context.set_forkserver_preload(LIBRARIES)
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, order, side), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def send(self, request: str) -> None:
+        """A method of `Measurer`."""
+        try:
+            self._pipe.send(request)
+        except OSError:
+            raise self._died() from None
+
+    def receive(self) -> Any:
+        try:
+            if not self._pipe.poll(PATIENCE_SECONDS):
+                raise Failure(self.side, "crash", f"it gave no answer in {PATIENCE_SECONDS:.0f} seconds")
+            kind, value = self._pipe.recv()
+        except (EOFError, OSError):
+            raise self._died() from None
+        if kind != "done":
+            raise Failure(self.side, kind, value)
+        return value
+
+    def ask(self, request: str) -> Any:
+        self.send(request)
+        return self.receive()
+
+    def _died(self) -> Failure:
+        self._process.join(5)
+        return Failure(self.side, "crash", f"its process ended with the code {self._process.exitcode}")
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+
+def _serve(pipe: Connection, order: Order, side: Side) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the gate ends its workers
+    os.dup2(2, 1)  # whatever a model prints, stdout is for the result
+    sys.dont_write_bytecode = True
+    measurer = None
+    try:
+        while request := pipe.recv():
+            try:
+                if measurer is None:
+                    _enter(order, side)
+                    from archbench.gate.measurer import Measurer  # only now, since it imports the zoo
+
+                    measurer = Measurer(order, side)
+                pipe.send(("done", getattr(measurer, request)()))
+            except InputError as error:
+                pipe.send(("absent" if isinstance(error, NoSuchModel) else "input", str(error)))
+            except MODEL_FAILURES as error:
+                pipe.send(("crash", describe(error)))
+    except (EOFError, BrokenPipeError):
+        return
+
+
+def _enter(order: Order, side: Side) -> None:
+    if side == "base":
+        Redirect(order.trees).install()
+        (cwd := order.trees.in_base(order.cwd)).mkdir(parents=True, exist_ok=True)
+    os.chdir(cwd if side == "base" else order.cwd)

@@ -1,0 +1,180 @@
+"""Timing several rows together: loading them, sampling them in turn, and what else is learnt of each."""
+
+import gc
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+
+from archbench.boxes import Picture
+from archbench.errors import MODEL_FAILURES, describe
+from archbench.latency.sampler import Sampled, Trial, refilled, sample, warm_up
+from archbench.latency.statistics import drift, half_width
+from archbench.latency.watch import GpuWatch, HostWatch
+from archbench.progress import Advance, unwatched
+from archbench.runtimes.eager import Prepared
+from archbench.runtimes.footprint import footprint, free_bytes, is_out_of_memory, release
+from archbench.runtimes.machine import Machine
+from archbench.suite.schema import Latency
+
+USABLE_MEMORY = 0.8
+LAYER_PASSES = 3
+NOTABLE_DRIFT, NOTABLE_WIDTH = 0.05, 0.02
+
+
+@dataclass(frozen=True)
+class Contender:
+    load: Callable[[], Prepared]  # a new one at each call
+    pictures: Sequence[Picture]  # one batch
+
+
+@dataclass
+class Timed:
+    milliseconds: dict[str, list[float]] = field(default_factory=dict)
+    layers_ms: dict[str, float] = field(default_factory=dict)
+    peak_memory_bytes: int | None = None
+    joules: float | None = None  # for each picture
+    error: str | None = None
+
+
+class Session:
+    """Models stay loaded together if they fit. Otherwise every row is loaded anew for each of its turns."""
+
+    def __init__(self, contenders: Mapping[str, Contender], settings: Latency, machine: Machine) -> None:
+        self.contenders, self.settings, self.machine = contenders, settings, machine
+        self.together = settings.resident != "apart"
+        self.rows = {name: Timed() for name in contenders}
+        self.warnings: list[str] = []
+        self.gpu = _gpu_watch(machine)
+        self._loaded: dict[str, Prepared] = {}
+
+    def run(self, advance: Advance = unwatched) -> None:
+        self._admit(advance)
+        host = HostWatch(self.machine.threads)
+        samples = self._sample(advance)
+        if self._may_part and any(row.error and is_out_of_memory(row.error) for row in samples.values()):
+            samples.clear()
+            self._part()
+            samples = self._sample(advance)
+        self.warnings += host.warnings()
+        for name, sampled in samples.items():
+            self.rows[name].milliseconds = sampled.milliseconds
+            with self._failing_alone(name):
+                if sampled.error:
+                    raise sampled.error
+                self._study(name)
+        self.warnings += [*self._doubts(), *(self.gpu.warnings() if self.gpu else ())]
+        self._loaded.clear()
+        release(self.machine)
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "resident": "together" if self.together else "apart",
+            "gpu": self.gpu.facts() if self.gpu else None,
+        }
+
+    @property
+    def _may_part(self) -> bool:
+        return self.together and self.settings.resident == "auto" and len(self._loaded) > 0
+
+    def _part(self) -> None:
+        self.together = False
+        self._loaded.clear()
+        gc.collect()
+        release(self.machine)
+
+    def _admit(self, advance: Advance) -> None:
+        room, weights, working = USABLE_MEMORY * free_bytes(self.machine), 0, 0
+        for done, name in enumerate(self.contenders):
+            advance(0, f"warming up {done + 1}/{len(self.contenders)}")
+            with self._failing_alone(name):
+                try:
+                    own, busy = self._first_load(name)
+                except MODEL_FAILURES as error:
+                    if not (is_out_of_memory(error) and self._may_part):
+                        raise
+                    own = busy = -1
+                if own < 0:  # outside the handler, whose traceback holds the model
+                    self._part()
+                    own, busy = self._first_load(name)
+                weights, working = weights + own, max(working, busy)
+                if self._may_part and len(self.contenders) > 1 and weights + working > room:
+                    self._part()
+
+    def _first_load(self, name: str) -> tuple[int, int]:
+        contender = self.contenders[name]
+        prepared = contender.load()
+        needs = footprint(prepared, contender.pictures)
+        warm_up(partial(prepared.time, contender.pictures))
+        self.rows[name].peak_memory_bytes = needs.peak
+        if self.together:
+            self._loaded[name] = prepared
+        return needs
+
+    @contextmanager
+    def _ready(self, name: str) -> Iterator[Prepared]:
+        if self.together:
+            yield self._loaded[name]
+            return
+        release(self.machine)  # the row before
+        prepared = self.contenders[name].load()
+        warm_up(partial(prepared.time, self.contenders[name].pictures))
+        yield prepared
+
+    def _sample(self, advance: Advance) -> dict[str, Sampled]:
+        def turn(name: str) -> Mapping[str, float]:
+            with self._ready(name) as prepared:
+                seconds = refilled(partial(prepared.time, self.contenders[name].pictures))()
+            if self.gpu:
+                self.gpu.look()
+            return seconds
+
+        turns: dict[str, Trial] = {
+            name: partial(turn, name) for name, row in self.rows.items() if not row.error
+        }
+        with self.machine.settings():  # again, in case a builder has changed one
+            return sample(turns, self.settings.seconds * len(turns), self.settings.interval, advance)
+
+    def _study(self, name: str) -> None:
+        row, pictures = self.rows[name], self.contenders[name].pictures
+        with self._ready(name) as prepared:
+            passes = [prepared.time_layers(pictures) for _ in range(LAYER_PASSES)]
+            row.layers_ms = {
+                layer: 1000 * statistics.median(p.get(layer, 0) for p in passes) for layer in passes[0]
+            }
+            if self.gpu and (joules := self.gpu.joules(partial(prepared.time, pictures))):
+                row.joules = joules / len(pictures)
+
+    @contextmanager
+    def _failing_alone(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except MODEL_FAILURES as error:
+            remedy = " Lower its batch, size or precision." if is_out_of_memory(error) else ""
+            self.rows[name] = Timed(error=describe(error) + remedy)
+            self._loaded.pop(name, None)
+
+    def _doubts(self) -> Iterator[str]:
+        if not (forwards := [row.milliseconds["forward"] for row in self.rows.values() if not row.error]):
+            return
+        if (widest := max(half_width(own, forwards[0]) for own in forwards)) > max(
+            self.settings.interval, NOTABLE_WIDTH
+        ):
+            yield f"Time ran out with intervals of up to ±{widest:.1%}. Raise latency.seconds."
+        if (change := drift(forwards)) > NOTABLE_DRIFT:
+            yield (
+                f"The machine's speed changed by {change:.0%} during sampling. Ratios between rows allow for "
+                "that, and milliseconds do not; for those, measure again on an idle, cool machine."
+            )
+
+
+def _gpu_watch(machine: Machine) -> GpuWatch | None:
+    if not machine.is_cuda:
+        return None
+    import pynvml
+
+    return GpuWatch(f"GPU-{torch.cuda.get_device_properties(machine.device).uuid}", pynvml)

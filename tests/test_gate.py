@@ -1,0 +1,265 @@
+"""`archbench gate`, in a user's repository. Its models say how long they take, so nothing here is timed."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from ruamel.yaml import YAML
+
+from archbench.gate import decision
+from folders import put
+
+ROOT = Path(__file__).parents[1]
+
+# In its worker, a model replaces the clock by one that moves only when a layer says so.
+NET = """
+import torch
+from archbench.runtimes.machine import Machine
+{imports}
+clock = [0.0]
+Machine.now = lambda self: clock[0]
+
+class Takes(torch.nn.Conv2d):
+    def __init__(self, ms, channels=3):
+        super().__init__(3, channels, 1)
+        self.ms = ms
+
+    def forward(self, x):
+        clock[0] += self.ms / 1000
+        return super().forward(x)
+
+def build():
+    print("a builder that prints")
+    return torch.nn.Sequential(Takes(10), Takes({second}))
+"""
+
+
+def git(*words, cwd=None):
+    identity = ["-c", "user.name=t", "-c", "user.email=t@example.org", "-c", "protocol.file.allow=always"]
+    return subprocess.run(
+        ["git", *identity, *words], cwd=cwd, check=True, capture_output=True, text=True
+    ).stdout
+
+
+def net(second="10", imports="", file="net.py"):
+    put(Path(file), NET.format(second=second, imports=imports))
+
+
+def gated(models="[net.py:build]", extra=""):
+    put(Path("g.yaml"), f"models: {models}\nconditions: {{size: 8, threads: 1, device: cpu}}\n{extra}")
+
+
+def commit():
+    git("add", "--all")
+    git("commit", "--message", "x")
+
+
+@pytest.fixture
+def gate(cli, project, monkeypatch):
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    git("init")
+    net()
+    gated()
+    commit()
+
+    def invoke(*options, code=0):
+        result = cli(
+            "gate", "g.yaml", "--base", "HEAD", "--json", "--set", "gate.seconds=0", *options, code=code
+        )
+        return result.json or result.stderr
+
+    return invoke
+
+
+def test_unchanged_code_passes_and_the_checkout_is_as_it_was(gate, project):
+    def state():
+        return {path: path.read_bytes() for path in project.rglob("*") if path.is_file()}
+
+    before, result = state(), gate("--limit", "2%")
+    (row,) = result["rows"]
+    assert (result["verdict"], row["verdict"], row["processes"]) == ("pass", "pass", 4) and state() == before
+    assert [row["low"], row["ratio"], row["high"], row["latency_ms"]["head"]] == pytest.approx([1, 1, 1, 20])
+
+
+def test_a_slowdown_in_an_imported_module_fails_and_its_stage_is_named(gate, project, monkeypatch):
+    net("MS", "from blocks import MS")
+    put(project / "blocks.py", "MS = 10")
+    gated("[{name: 'a <b> & | \"c\"', model: net.py:build}]")
+    commit()
+    put(project / "blocks.py", "MS = 10.8")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(put(project / "step.md", "earlier\n")))
+    (row,) = gate("--limit", "2%", "--out", "out", "--on-inconclusive", "pass", code=1)["rows"]
+    assert row["ratio"] == pytest.approx(1.04) and row["slower_stages_ms"] == {
+        "1": pytest.approx({"base": 10, "head": 10.8})
+    }
+    summary = (project / "step.md").read_text("utf-8")
+    assert summary.startswith("earlier\n") and "+4.0%" in summary and "got slower" in summary
+    (case,) = ElementTree.parse(project / "out/junit.xml").iter("testcase")
+    assert case.get("name") == row["name"] and "4.0% slower" in case.find("failure").get("message")
+
+
+def test_limits_for_one_model_on_counts_and_budgets(gate):
+    net("11, 4")
+    own = "{A: {limit: 6%}, B: {limit: 6%, params: 0%}, C: {limit: 6%, budget: {latency_ms: 20.5, macs: 9}}}"
+    gated(f"[{', '.join(f'{{name: {n}, model: net.py:build}}' for n in 'ABC')}]", f"gate: {{models: {own}}}")
+    a, b, c, _ = gate("--limit", "1%", code=1)["rows"]
+    assert a["verdict"] == "pass" and b["reasons"] == ["Parameters grew from 24 to 28; the limit is +0%."]
+    assert c["reasons"] == [
+        "It has 1,344 MACs; the budget is 9.",
+        "It takes 21.00 to 21.00 ms; the budget is 20.5.",
+    ]
+
+
+def test_when_it_cannot_tell(gate, project):
+    """Each process of the working tree is, in turn, 2 ms slower or faster."""
+    net(
+        "10 + 2 * (-1) ** turn",
+        "count = open('count', 'a'); count.write('x'); count.flush(); turn = count.tell()",
+    )
+    assert gate(code=3)["verdict"] == "inconclusive"
+    assert gate("--on-inconclusive", "pass")["rows"][0]["low"] < 1.05
+
+
+def test_new_gone_and_installed_models_are_reported(gate):
+    gated("[net.py:build, {name: Old, model: net.py:build}]")
+    commit()
+    net(file="other.py")
+    gated("[net.py:build, other.py:build, {model: yolov3-tiny, width: 0.1, size: 32}]")
+    assert [row["verdict"] for row in gate()["rows"]] == ["pass", "new", "skipped", "gone"]
+
+
+@pytest.mark.parametrize(
+    ("broken", "side", "message"),
+    [
+        ("import os; os._exit(0)", "head", "ended with the code 0"),
+        ("import absent", "base", "No module named"),
+    ],
+)
+def test_a_crash_is_never_a_pass(gate, broken, side, message):
+    net(imports=broken)
+    if side == "base":
+        commit()
+        net()
+    (row,) = gate("--on-inconclusive", "pass", code=1)["rows"]
+    assert row["crashed"] and message in row["reasons"][0]
+
+
+def test_a_model_that_git_does_not_track_is_never_a_pass(gate):
+    put(Path(".gitignore"), "ignored.py")
+    net(file="ignored.py")
+    gated("[ignored.py:build]")
+    assert "same file" in gate(code=1)["rows"][0]["reasons"][0]
+
+
+def test_a_shallow_clone_and_other_bad_input(gate, cli, project, monkeypatch):
+    assert "percentage" in gate("--limit", "5", code=2)
+    assert "no row 'Absent'" in gate("--set", "gate.models.Absent.limit=1%", code=2)
+    assert "There is no file" in gate("--set", "models=[absent.py:build]", code=2)
+    assert "has its code in" in gate("--set", "models=[{model: yolov3-tiny, width: 0.1, size: 32}]", code=2)
+    net("11")
+    commit()
+    git("clone", "--depth", "1", project.as_uri(), "shallow")
+    monkeypatch.chdir(project / "shallow")
+    assert "shallow clone" in cli("gate", "g.yaml", "--base", "HEAD~1", code=2).stderr
+
+
+def test_ignored_weights_and_submodules_serve_the_base(gate, project, tmp_path_factory):
+    library = tmp_path_factory.mktemp("library")
+    git("init", cwd=library)
+    put(library / "parts.py", "MS = 5")
+    git("add", ".", cwd=library)
+    git("commit", "-m", "x", cwd=library)
+    git("submodule", "add", str(library), "vendor")
+    put(project / ".gitignore", "weights/")
+    put(project / "weights/ms.txt", "5")
+    net("MS + int(open('weights/ms.txt').read())", "from vendor.parts import MS")
+    commit()
+    put(project / "vendor/parts.py", "MS = 7")
+    assert gate(code=1)["rows"][0]["ratio"] == pytest.approx(1.1)
+
+
+FINDER = """
+import importlib.util, sys
+class Finder:
+    def find_spec(name, path, target=None):
+        return importlib.util.spec_from_file_location(name, {!r}) if name == "mine" else None
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("install", ["path", "finder", "copy"])
+def test_an_editable_install_works_and_an_installed_copy_is_never_a_pass(
+    gate, project, tmp_path_factory, install
+):
+    """The two ways in which pip makes an editable install, and a plain one."""
+    put(project / "src/mine/__init__.py", "")
+    put(project / "src/mine/blocks.py", "MS = 10")
+    net("MS", "from mine.blocks import MS")
+    commit()
+    put(project / "src/mine/blocks.py", "MS = 14")
+    site = tmp_path_factory.mktemp("environment") / "site-packages"
+    hooks = {"path": f"import sys; sys.path.append({str(project / 'src')!r})", "copy": ""}
+    put(site / "sitecustomize.py", hooks.get(install, FINDER.format(str(project / "src/mine/__init__.py"))))
+    if install == "copy":
+        shutil.copytree(project / "src/mine", site / "mine")
+    command = [
+        sys.executable,
+        "-m",
+        "archbench",
+        "gate",
+        "g.yaml",
+        "--base",
+        "HEAD",
+        "--json",
+        "--set=gate.seconds=0",
+    ]
+    done = subprocess.run(command, capture_output=True, env={**os.environ, "PYTHONPATH": str(site)})
+    (row,) = json.loads(done.stdout)["rows"]
+    assert done.returncode == 1
+    assert (
+        "same copy of mine" in row["reasons"][0] if install == "copy" else row["ratio"] == pytest.approx(1.2)
+    )
+
+
+def simulate(truth, seed, spread=0.01, most=22):
+    """Processes differ by `spread`, and the limit is 2%."""
+    random, ratios = np.random.default_rng(seed), []
+    while not ratios or not decision.is_over([(ratios, 1.02)], most):
+        ratios.append(truth * random.lognormal(0, spread) / random.lognormal(0, spread))
+    return decision.judge(ratios, 1.02), len(ratios)
+
+
+def test_the_rates_of_the_stopping_rule():
+    def rate(truth, verdict):
+        return np.mean([simulate(truth, seed)[0] == verdict for seed in range(300)])
+
+    assert rate(1, "fail") == 0 and rate(1, "pass") > 0.95 and rate(1.04, "fail") > 0.95
+    assert rate(1.02, "fail") <= 0.025 and rate(1.02, "pass") <= 0.025  # in spite of the repeated looks
+
+
+def test_sampling_stops_early_when_it_is_settled_or_hopeless():
+    assert simulate(1.2, 0) == ("fail", 4)
+    assert np.mean([simulate(1.02, seed, 0.1, most=10)[1] for seed in range(50)]) < 10
+
+
+def test_the_workflow_warns_when_inconclusive_and_fails_when_failed(tmp_path):
+    steps = YAML().load(ROOT / "examples/latency-gate.yml")["jobs"]["gate"]["steps"]
+    script = next(step["run"] for step in steps if "archbench gate" in step.get("run", ""))
+    for given, expected in ((0, 0), (1, 1), (2, 2), (3, 0)):
+        done = subprocess.run(
+            ["bash", "-ec", f"archbench() {{ return {given}; }}\n{script}"], capture_output=True
+        )
+        assert (done.returncode, b"::warning" in done.stdout) == (expected, given == 3)
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_actionlint_accepts_the_workflow():
+    done = subprocess.run(["actionlint", ROOT / "examples/latency-gate.yml"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
