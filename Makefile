@@ -19,7 +19,7 @@ test: install
 	$(BIN)/pytest -m 'not slow'
 
 test-all: install
-	$(BIN)/pytest
+	$(BIN)/pytest $(PYTEST_ARGS)
 
 # The suite comes first: it fails without a GPU, where the tests would only skip.
 test-gpu: install

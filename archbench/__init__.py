@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from archbench.models.source import create_model as create_model
     from archbench.models.source import list_models as list_models
     from archbench.models.source import register as register
+    from archbench.report.saved import render as render
+    from archbench.report.saved import table as table
     from archbench.scoring.files import score as score
 
 __version__ = "0.1.0"
@@ -19,8 +21,10 @@ _HOMES = {
     "list_models": "models.source",
     "profile": "api",
     "register": "models.source",
+    "render": "report.saved",
     "run": "api",
     "score": "scoring.files",
+    "table": "report.saved",
 }
 __all__ = ["InputError", *_HOMES]
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from archbench import files
 from archbench.files import DEFAULT_STORE
 from archbench.progress import Progress
 from archbench.report.write import write_report
 from archbench.results import Results, RowResult
-from archbench.runs.collect import collect, departures
+from archbench.runs.collect import collect, departures, with_examples
 from archbench.runs.execute import execute
 from archbench.runs.plan import Plan, plan
 from archbench.runs.request import FRESH, STEPS, Request, steps
@@ -51,7 +52,10 @@ def carry_out(planned: Plan, progress: Progress) -> Results:
     for line in (*departures(planned), *(dataset.problems.lines() if dataset else ())):
         progress.say(line)
     execute(planned, progress)
-    results = collect(planned)
+    results = with_examples(planned, collect(planned))
+    files.write(
+        planned.out / "results.json", results.model_dump_json(indent=1)
+    )  # first, in case a format fails
     write_report(results, planned.out)
     return results
 

@@ -1,11 +1,12 @@
 """The contents of results.json: all that a report may know."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, model_validator
 
-from archbench.suite.schema import Paper, Published
+from archbench.suite.schema import Budget, Paper, Published, Report
 
+FORMAT = 1
 STEPS_TO_BOXES = ("letterbox", "transfer", "forward", "decode", "nms")
 
 
@@ -129,6 +130,8 @@ class RowResult(Quality, Speed, Cost, Identity):
     map50_95_sd: float | None = None
     latency_ratio: Ratio | None = None
     pipeline_ratio: Ratio | None = None
+    test_digest: str | None = None
+    run: int = 0  # in a joined report; only the rows of one run were timed in turn
     seeds: list[SeedResult] = []
     training: Training | None = None
     as_published: AsPublished | None = None
@@ -147,6 +150,22 @@ class DataSummary(BaseModel):
     problems: list[str]
 
 
+class Mark(BaseModel):
+    box: tuple[float, float, float, float]
+    label: int
+    right: bool | None  # None for what counts neither way
+
+
+class Example(BaseModel):
+    """A test picture, saved in the run's `pictures` folder, and each row's boxes on it."""
+
+    name: str
+    file: str
+    size: tuple[int, int]
+    truth: list[Mark]
+    found: dict[str, list[Mark]]
+
+
 class Results(BaseModel):
     format: Literal[1] = 1
     title: str
@@ -159,8 +178,27 @@ class Results(BaseModel):
     baseline: str
     notes: list[str]
     warnings: list[str] = []  # about the timing; each names its remedy
-    rows: list[RowResult]
+    report: Report = Report()
+    budget: Budget = Budget()
+    examples: list[Example] = []
+    rows: list[RowResult] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if all(row.name != self.baseline for row in self.rows):
+            self.baseline = self.rows[0].name  # the file was edited by hand
+        if missing := {"latency", "accuracy", "train", "versions"} - self.conditions.keys():
+            raise ValueError(f"its conditions lack {', '.join(sorted(missing))}")
+        return self
 
     @property
     def failed(self) -> bool:
         return any(row.errors for row in self.rows)
+
+
+def flatten(values: dict[str, Any], above: str = "") -> dict[str, Any]:
+    """Nested conditions under dotted keys."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        flat |= flatten(value, f"{above}{name}.") if isinstance(value, dict) else {above + name: value}
+    return flat

@@ -10,6 +10,8 @@ paper:
   flops: 2 x thop
   counted: {size: 416, classes: 2}
 
+report: {columns: [map50, fps, params, flops]}
+
 ablation:
   base:
     name: Baseline

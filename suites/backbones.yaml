@@ -31,6 +31,7 @@ train:
 
 accuracy: {protocol: voc, score_threshold: 0.001, nms_iou: 0.5, max_detections: 300}
 latency: {score_threshold: 0.5}
+report: {columns: [map50, fps, params, flops]}
 
 models:
   - name: ELWNet-B

@@ -13,6 +13,8 @@ paper:
   notes:
     - The paper names only 416×416, but its FLOPs for YOLOv5-M and YOLOX-M are at 640 and CenterNet's at 512.
 
+report: {columns: [map50, fps, params, flops]}
+
 models:
   - name: YOLOv3
     model: yolov3

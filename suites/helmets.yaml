@@ -35,6 +35,7 @@ train:
   augment: {flip: 0.5, flip_vertical: 0.5, scale: [1, 1], aspect: 0, shift: 0, hue: 0, saturation: 0, value: 0}
 
 accuracy: {protocol: coco, score_threshold: 0.001, nms_iou: 0.6, max_detections: 300}
+report: {baseline: YOLOv3, columns: [map50, map50_95, flops, params, latency_ms, fps]}
 
 models:
   - name: YOLOv3-Tiny

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from archbench.cli import app
 from archbench.data.demo import write_demo
+from archbench.report import write
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -36,10 +37,12 @@ def scenes(tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, request):
     """A user's working folder, with their own models in nets.py."""
     shutil.copy(Path(__file__).with_name("user_nets.py"), tmp_path / "nets.py")
     monkeypatch.chdir(tmp_path)
+    if not (request.node.get_closest_marker("figures") or request.node.get_closest_marker("slow")):
+        monkeypatch.setattr(write, "draw", lambda *_: [])  # charts take longer than a small run does
     return tmp_path
 
 
@@ -61,9 +64,9 @@ def cli(project):
 def suite(project):
     """Writes a quick suite with these models, and returns its name."""
 
-    def write(models, extra=""):
+    def make(models, extra=""):
         quick = "conditions: {size: 32, device: cpu}\nlatency: {seconds: 0}\ntrain: {epochs: 1, batch: 8}"
         (project / "s.yaml").write_text(f"models: {models}\n{quick}\n{extra}", "utf-8")
         return "s.yaml"
 
-    return write
+    return make

@@ -135,8 +135,7 @@ def test_an_ablation_shares_what_only_training_changes(cli, scenes, project):
     table = (project / "reports/ablation/report.md").read_text("utf-8").split("What each step changes")[1]
     saved = f"{(csp['params'] - siou['params']) / 1e6:.2f}".replace("-", "\N{MINUS SIGN}")
     assert next(line for line in table.splitlines() if "+CSP" in line).split(" | ")[-2] == saved
-    assert next(line for line in table.splitlines() if "+SIoU" in line).endswith("| 0 | 0 |")
-
+    assert archbench.table("reports/ablation", name="ablation").iloc[2, -2:].tolist() == [0, 0]
     untrained = cli("run", "ablation", "--only", "latency", "--json", *options(*TINY)).json["rows"]
     assert untrained[1]["fps"] == untrained[2]["fps"]
 

@@ -1,97 +1,186 @@
-import html
-import io
+"""What a report says: its tables, its sentences, and joining runs."""
+
+import json
 import subprocess
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from markdown_it import MarkdownIt
-from pypdf import PdfReader
-from rich.console import Console
 
 import archbench
-from archbench.report import markdown, published, tables, terminal
-from archbench.report.blocks import Table
-from archbench.report.metrics import FLOPS, FPS, PARAMS
-from archbench.report.write import write_report
-from archbench.results import Results, RowResult, Timing
-
-NAME = "a_b & 50% #1 $x$ <b> =SUM(1) [red]|*c*"
-
-
-@pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run")
-    row = {"name": NAME, "model": "yolov3", "width": 0.125, "published": {"map50": 0.8112, "params": 5}}
-    suite = {"title": NAME, "models": [row], "conditions": {"size": 32}, "latency": {"seconds": 0}}
-    archbench.run(suite, out=folder, store=folder / "store")
-    return Results.model_validate_json((folder / "results.json").read_bytes())
+from archbench.report.figures.tradeoffs import pareto
+from archbench.report.findings import findings
+from archbench.report.metrics import FLOPS, FPS, MAP50, PARAMS
+from archbench.report.write import tables_of
+from archbench.suite.schema import Budget, Published
+from made_up import results, row, saved
 
 
-def row(**figures):
-    return RowResult(name="a", model="a", arguments={}, size=32, **figures)
+def marks(column):
+    return ["best" if cell.best else "tied" if cell.tied else "" for cell in column.cells]
 
 
-def test_names_stay_text(results, tmp_path):
-    write_report(results, tmp_path)
-    page = PdfReader(tmp_path / "report.pdf").pages[0].extract_text()
-    assert "".join(page.split()).count(NAME.replace(" ", "")) >= 3
-    assert "$x$" in (tmp_path / "bars.svg").read_text("utf-8")
-    shown = io.StringIO()
-    terminal.show(tables.main_table(results), Console(file=shown, width=200))
-    assert shown.getvalue().count(NAME) == 2
+def test_ties_come_from_paired_intervals():
+    """All three rows' own intervals overlap. Only the one with noise of its own is tied."""
+    rows = [row(), row(ms=10.02, map50=0.495, jitter=0.05), row(ms=10.1, map50=0.49)]
+    assert marks(FPS.column(rows)) == marks(MAP50.column(rows)) == ["best", "tied", ""]
 
 
-@given(
-    st.text("ab1 _*[]()<>&#$|\\`!~-+.:=模", min_size=1).map(lambda text: " ".join(text.split())).filter(bool)
-)
-def test_markdown_gives_back_any_text(text):
-    table = Table(text, [tables.text_column("Model", [text])], [text])
-    page = MarkdownIt().enable(["table", "strikethrough"]).render(markdown.render([table]))
-    for end in ("</h1>", "</td>", "</p>"):
-        assert f">{html.escape(text, quote=False)}{end}" in page
-
-
-def test_published_figures_stand_only_under_that_heading(results):
-    main, (beside,) = tables.main_table(results), published.tables(results)
-    assert [cell.text for cell in main.rows[0][1:3]] == ["not measured"] * 2
-    assert [c.title for c in beside.columns if c.cells[0].text == "81.12"] == ["Published mAP@0.5"]
-
-
-def test_a_narrow_terminal_cuts_no_number(results):
-    shown = io.StringIO()
-    terminal.show(tables.cost_table(results), Console(file=shown, width=40, force_terminal=True))
-    assert f"{results.rows[0].macs:,}" in shown.getvalue()
+def test_with_seeds_ties_come_from_the_spread():
+    rows = [row(map50=value, map50_sd=sd) for value, sd in ((0.5, 0.01), (0.485, 0.01), (0.3, 0.125))]
+    column = MAP50.column(rows)
+    assert marks(column) == ["best", "tied", ""] and len({len(cell.text) for cell in column.cells}) == 1
 
 
 def test_a_small_figure_is_never_shown_as_zero():
-    assert [cell.text for cell in PARAMS.column([row(params=132), row(params=2_000_000)]).cells] == [
-        "0.00013",
-        "2.00000",
-    ]
-
-
-def test_speeds_within_noise_are_both_marked():
-    timings = [Timing(median=ms, low=ms - 1, high=ms + 1, p95=ms + 2) for ms in (10, 11, 20)]
-    column = FPS.column([row(latency_ms=timing, fps=1000 / timing.median) for timing in timings])
-    assert [cell.best for cell in column.cells] == [True, True, False]
-
-
-def test_sizes_that_differ_are_a_column(results):
-    mixed = results.model_copy(update={"rows": [row(), results.rows[0].model_copy(update={"size": 64})]})
-    assert [cell.text for cell in tables.main_table(mixed).columns[1].cells] == ["32", "64"]
-
-
-def test_reports_and_help_need_no_torch():
-    code = (
-        "import sys, archbench.cli, archbench.report.write, archbench.accuracy; print('torch' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+    assert [cell.text for cell in PARAMS.column([row(params=132), row()]).cells] == ["0.00013", "2.00000"]
 
 
 def test_an_incomplete_count_is_a_lower_bound_and_never_best():
-    cells = FLOPS.column(
-        [row(flops=10**9, uncounted=["x.y"]), row(flops=2 * 10**9), row(flops=3 * 10**9)]
-    ).cells
-    assert [(cell.text, cell.best) for cell in cells] == [("≥ 1.00", False), ("2.00", True), ("3.00", False)]
+    column = FLOPS.column([row(flops=10**9, uncounted=["x.y"]), row(flops=2 * 10**9), row(flops=3 * 10**9)])
+    assert column.cells[0].text == "≥ 1.00" and marks(column) == ["", "best", ""]
+
+
+def test_published_figures_stand_only_under_that_heading():
+    tables = tables_of(results(row(map50=None, published=Published(map50=0.8112))))
+    assert [cell.text for cell in tables["main"].rows[0][1:3]] == ["not measured"] * 2
+    holding = [c.header for table in tables.values() for c in table.columns if c.cells[0].text == "81.12"]
+    assert holding == ["mAP@0.5 (%): Published"]
+
+
+def test_conditions_that_differ_are_columns():
+    frame = archbench.table(results(row(), row("b", size=64, precision="bf16", batch=2, fps=None)))
+    assert frame.iloc[1, :4].tolist() == ["b", 64, "bf16", 2] and "Throughput (pictures/s)" in frame
+
+
+def test_the_dataframe_is_unrounded_and_what_was_not_measured_is_nan():
+    made = results(row(map50=0.123456, map50_sd=0.01), row("b", ms=None, map50=None, params=1_000_000))
+    frame = archbench.table(made).set_index("Model")
+    assert frame.loc["a", ["mAP@0.5 (%)", "mAP@0.5 (%) sd"]].tolist() == pytest.approx([12.3456, 1])
+    assert frame.loc["b"].isna().sum() == 4 and (frame.dtypes == "float64").all()
+
+
+def test_differences_and_ratios_to_the_baseline():
+    made = results(row(ms=20, map50=0.4, params=4_000_000), row("b"))
+    frame = archbench.table(made, name="baseline", baseline="b")
+    assert frame.iloc[0, 1:].tolist() == pytest.approx([-10, -10, -10, 2, 2, 2, 2, 2])
+
+
+def test_the_suite_chooses_columns_order_and_caption(cli, suite):
+    report = "report: {columns: [macs, params], order: params, caption: Mine, baseline: B}"
+    file = suite("[{name: A, model: nets.py:build}, {name: B, model: nets.py:build, channels: 2}]", report)
+    assert "Against B" in cli("run", file, "--only", "cost").stdout
+    frame = archbench.table("reports/s")
+    assert (list(frame), list(frame["Model"])) == (["Model", "MACs (G)", "Params (M)"], ["B", "A"])
+    assert list(archbench.table("reports/s", order=["A"])["Model"]) == ["A", "B"]
+    assert "Mine" in cli("report", "reports/s", "--format", "md", "--metrics", "flops").stdout
+    for change, message in (
+        ("columns=[speed]", "'fps'"),
+        ("order=[C]", "no row 'C'"),
+        ("baseline=C", "no row 'C'"),
+    ):
+        assert message in cli("run", file, "--set", f"report.{change}", code=2).stderr
+
+
+def test_the_sentences():
+    rows = [row("A", 40, 0.8, 8_000_000), row("B", 10, 0.795, jitter=0.05), row("C", 5, 0.5, 1_000_000)]
+    accurate, fastest, smallest, budget = findings(results(*rows, budget=Budget(latency_ms=25))).sentences
+    assert accurate == "A is the most accurate, at 80.00% mAP@0.5, but its lead over B is within noise."
+    assert fastest.startswith("C is the fastest") and fastest.endswith("times as fast as B.")
+    assert smallest == "C is the smallest, at 1.00 M parameters: 50% fewer than B."
+    assert budget == "Within the budget of 25 ms a forward pass, B is the most accurate, at 79.50%."
+    assert findings(results(*rows, budget=Budget(params=9))).sentences[-1].endswith(": no row.")
+
+
+def test_the_pareto_front():
+    assert pareto([(3, 5), (1, 2), (2, 1), (1, 1), (4, 5), (5, 9)]) == [(1, 2), (3, 5), (5, 9)]
+
+
+def test_runs_join_when_their_conditions_agree(cli, project):
+    runs = [
+        saved(project / "a", results(row("A"))),
+        saved(project / "b", results(row("B", 10.05), row("A", 30))),
+    ]
+    joined = cli("report", runs[0], runs[1] / "results.json", "--json", "--format", "csv").json
+    assert [r["name"] for r in joined["rows"]] == ["A (run 1)", "B", "A (run 2)"]
+    assert (project / "reports/joined/report.csv").is_file() and not (runs[0] / "report.csv").exists()
+    # Samples of two runs are no pairs, so this small difference proves nothing.
+    assert "lead over B is within noise" in cli("report", *runs, "--format", "csv").stdout
+
+
+@pytest.mark.parametrize(
+    ("conditions", "changes", "named", "column", "values"),
+    [
+        (
+            {"device": "cuda", "device_name": "GPU", "threads": 8},
+            {},
+            "threads: 2 in",
+            "device",
+            ["Chip", "GPU"],
+        ),
+        ({"threads": 8}, {}, "threads: 2 in", "threads", ["2", "8"]),
+        ({"accuracy": {"protocol": "voc"}}, {}, "protocol: coco in", "accuracy.protocol", ["coco", "voc"]),
+        ({"data": {"test": "other"}}, {}, "data.test: d (01234567)", "data", ["d (01234567)", "d (other)"]),
+        ({"train": {"epochs": 9, "augment": {}}}, {}, "train.epochs: 2 in", "train.epochs", ["2", "9"]),
+        ({}, {"size": 64}, "size: [32] in", "size", [32, 64]),
+    ],
+)
+def test_a_condition_that_differs_is_refused_unless_it_is_a_column(
+    cli, project, conditions, changes, named, column, values
+):
+    runs = [
+        saved(project / "a", results(row())),
+        saved(project / "b", results(row(**changes), conditions=conditions)),
+    ]
+    said = cli("report", *runs, code=2).stderr
+    assert (
+        named in said
+        and said.strip().endswith(f"add --column {column}")
+        and not (project / "reports").exists()
+    )
+    cli("report", *runs, "--column", column)
+    frame = archbench.table(*runs, column=[column])
+    assert frame.iloc[:, :2].values.tolist() == [["a", value] for value in values]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "Give the folder that"),
+        ("{", "is not the results.json"),
+        ("[]", "is not the"),
+        ('{"format": 2}', "later"),
+    ],
+)
+def test_what_is_not_a_run(cli, project, content, message):
+    if content:
+        (project / "results.json").write_text(content)
+    assert message in cli("report", ".", code=2).stderr
+
+
+def test_wrong_options(cli, project):
+    run = saved(project / "a", results(row()))
+    for option, value, message in (
+        ("--format", "doc", "Choose from"),
+        ("--column", "devise", "'device'"),
+        ("--order", "x", "one of"),
+    ):
+        assert message in cli("report", run, option, value, code=2).stderr
+
+
+def test_report_imports_no_torch_and_leaves_the_results_alone(project):
+    run = saved(project / "a", results(row(), row("b", 5)))
+    before = json.loads((run / "results.json").read_bytes())
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "archbench", "report", "a"], capture_output=True
+    )
+    assert (
+        done.returncode == 0
+        and b" torch" not in done.stderr
+        and json.loads((run / "results.json").read_bytes()) == before
+    )
+    written = {path.name for path in run.iterdir()}
+    assert written >= {f"report.{end}" for end in ("pdf", "tex", "md", "html", "csv")} | {
+        "bars.svg",
+        "tradeoffs.pdf",
+        "training.png",
+    }

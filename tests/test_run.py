@@ -19,6 +19,7 @@ DETECTOR = "{name: G, model: nets.py:Guesser}"
 EVERY_JOB = ["cost G", "train G", "score G", "latency G"]
 
 
+@pytest.mark.figures
 def test_every_stage_with_a_zoo_model(cli, suite, scenes, project):
     file = suite("[{model: yolo-elwnet, width: 0.125}, {name: Mine, model: nets.py:build}]")
     results = cli("run", file, "--data", scenes, "--json").json

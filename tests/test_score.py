@@ -209,7 +209,7 @@ def test_the_split_that_holds_the_detections_is_the_one_scored(cli, files):
     assert (scored["pictures"], scored["map"]) == (2, 0.125) and "own test" in scored["notes"][0]
     assert cli("score", "yolo", found, "--split", "all", "--json").json["pictures"] == 10
     assert cli("score", "yolo", found, "--split", "test", "--json").json["pictures"] == 2
-    assert "has no labels for" in cli("score", "yolo", found, "--split", "val", code=2).stderr
+    assert "2 detections are on pictures of other" in cli("score", "yolo", found, "--split", "val").stdout
 
 
 def test_a_threshold_of_ones_own_and_a_limit_of_300(cli, files):

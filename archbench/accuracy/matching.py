@@ -20,6 +20,7 @@ class Matches:
     """Detections by class, best first, and the objects to find."""
 
     thresholds: Floats
+    rows: Integers  # in the table that was given, if no detection was past the limit
     pictures: Integers
     starts: Integers  # of each class among the detections, and their end
     scores: Floats
@@ -63,6 +64,7 @@ def match(
     areas = found.areas[by_class]
     return Matches(
         thresholds=thresholds,
+        rows=by_class,
         pictures=pictures,
         starts=labels.searchsorted(np.arange(classes + 1)),
         scores=found.scores[by_class],

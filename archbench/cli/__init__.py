@@ -8,15 +8,17 @@ import typer
 
 from archbench import __version__
 from archbench.cli.data import data
+from archbench.cli.detect import detect
 from archbench.cli.gate import gate
 from archbench.cli.models import models
 from archbench.cli.profile import profile
+from archbench.cli.report import report
 from archbench.cli.run import run
 from archbench.cli.score import score
 from archbench.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (run, models, profile, verify, data, score, gate):
+for command in (run, report, models, profile, verify, data, score, detect, gate):
     app.command()(command)
 
 

@@ -35,7 +35,7 @@ def data(
         from archbench.data import demo
         from archbench.data.survey import survey
         from archbench.report import survey as shown
-        from archbench.report.terminal import show
+        from archbench.report.formats.terminal import show
         from archbench.suite.load import load
         from archbench.suite.schema import Data
 

@@ -44,8 +44,8 @@ def gate(
     with working() as progress:
         from archbench import files
         from archbench.gate import run, summary
-        from archbench.report import markdown
-        from archbench.report.terminal import show
+        from archbench.report.formats import markdown
+        from archbench.report.formats.terminal import show
 
         if out:
             files.check_writable("--out", out)

@@ -13,9 +13,8 @@ def models(
     """List the models of the zoo."""
     with working():
         from archbench.models.source import list_models
-        from archbench.report.blocks import Table
-        from archbench.report.tables import text_column
-        from archbench.report.terminal import show
+        from archbench.report.blocks import Table, text_column
+        from archbench.report.formats.terminal import show
 
         if not (found := list_models(pattern)):
             raise InputError(f"No model matches {pattern!r}. {suggest(pattern, list_models())}")

@@ -24,8 +24,9 @@ def profile(
     """Measure one model's parameters, MACs and latency."""
     with working() as progress:
         from archbench.api import profile_run
-        from archbench.report import tables
-        from archbench.report.terminal import show
+        from archbench.report.formats.terminal import show
+        from archbench.report.tables import details
+        from archbench.report.tables.main import main_table
         from archbench.results import Cost, Speed
 
         conditions = {
@@ -43,10 +44,18 @@ def profile(
         fields["not_measured"].pop("accuracy")
         print_json({**fields, "conditions": results.conditions, "warnings": results.warnings})
     elif row.macs is not None or row.latency_ms:
-        stages = tables.layer_table(row) if layers and row.layers else None
-        for table in filter(None, (stages, tables.cost_table(results), tables.latency_table(results))):
+        stages = details.layer_table(row) if layers and row.layers else None
+        for table in filter(
+            None,
+            (
+                stages,
+                details.cost_table(results),
+                details.latency_table(results),
+                details.steps_table(results),
+            ),
+        ):
             show(table, plain_console())
-        show(tables.main_table(results, accuracy=False), plain_console())
+        show(main_table(results, accuracy=False), plain_console())
     for error in dict.fromkeys(row.errors.values()):
         progress.say(f"Error: {row.name} failed: {error}")
     raise typer.Exit(FAILED if results.failed else 0)

@@ -83,9 +83,8 @@ def run(
 
 
 def _show_jobs(plan: "Plan", seconds: float, as_json: bool) -> None:
-    from archbench.report.blocks import Cell, Column, Table
-    from archbench.report.tables import text_column
-    from archbench.report.terminal import show
+    from archbench.report.blocks import Cell, Column, Table, text_column
+    from archbench.report.formats.terminal import show
     from archbench.runs.collect import departures
     from archbench.runs.execute import outlook
 
@@ -106,16 +105,13 @@ def _show_jobs(plan: "Plan", seconds: float, as_json: bool) -> None:
 
 
 def _show_results(results: "Results", out: Path, as_json: bool) -> None:
-    from archbench.report import published, tables
-    from archbench.report.terminal import show
+    from archbench.report.answer import show_answer
 
     console = plain_console(stderr=as_json)
     if as_json:
         print_json(results.model_dump(mode="json"))
     else:
-        details = [tables.cost_table(results), tables.latency_table(results), *published.tables(results)]
-        for table in filter(None, [*details, tables.main_table(results), tables.ablation_table(results)]):
-            show(table, console)
+        show_answer(results, console)
     if results.accuracy_command:
         console.print(f"\nTo measure mAP:\n  {results.accuracy_command}", soft_wrap=True)
-    console.print(f"\nWrote results.json, report.pdf, report.md and bars.png in {out}", soft_wrap=True)
+    console.print(f"\nWrote results.json, report.pdf and the other formats in {out}", soft_wrap=True)

@@ -52,7 +52,7 @@ def score(
     if as_json:
         print_json(vars(scored))
     else:
-        from archbench.report.terminal import show
+        from archbench.report.formats.terminal import show
         from archbench.scoring.tables import tables
 
         for table in tables(scored, every_figure=every):

@@ -1,16 +1,28 @@
-"""What a report is made of. Every string is plain text, and each renderer keeps it so."""
+"""What a report is made of. Every string is plain text, and each format keeps it so."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
 
 NOT_MEASURED = "not measured"
+TIED = "\N{DAGGER}"  # before the figure, so that decimals stay aligned
 
 
 @dataclass(frozen=True)
 class Cell:
     text: str
     best: bool = False
+    tied: bool = False  # it cannot be told apart from the best
     absent: bool = False
+    value: float | None = None  # in the column's unit and unrounded, for sorting and for data
+    parts: Mapping[str, float] = field(default_factory=dict)  # the text's other numbers, such as `low`
+
+    @property
+    def shown(self) -> str:
+        return TIED * self.tied + self.text
+
+
+MISSING = Cell(NOT_MEASURED, absent=True)
 
 
 @dataclass(frozen=True)
@@ -19,10 +31,16 @@ class Column:
     cells: Sequence[Cell]
     numeric: bool = True
     unit: str = ""
+    group: str = ""  # a heading that it shares with its neighbours
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} ({self.unit})" if self.unit else self.title
 
     @property
     def header(self) -> str:
-        return f"{self.title} ({self.unit})" if self.unit else self.title
+        """For formats whose header is one line."""
+        return f"{self.group}: {self.heading}" if self.group else self.heading
 
 
 def text_column(title: str, texts: Iterable[str]) -> Column:
@@ -30,7 +48,15 @@ def text_column(title: str, texts: Iterable[str]) -> Column:
 
 
 def count_column(title: str, counts: Iterable[int | None]) -> Column:
-    return Column(title, [Cell(NOT_MEASURED, absent=True) if n is None else Cell(f"{n:,}") for n in counts])
+    return Column(title, [MISSING if n is None else Cell(f"{n:,}", value=n) for n in counts])
+
+
+def interval_cell(low: float, high: float, style: str) -> Cell:
+    return Cell(signed(f"[{low:{style}}, {high:{style}}]"), parts={"low": low, "high": high})
+
+
+def signed(text: str) -> str:
+    return text.replace("-", "\N{MINUS SIGN}")
 
 
 @dataclass(frozen=True)
@@ -38,10 +64,22 @@ class Table:
     title: str
     columns: Sequence[Column]
     notes: Sequence[str] = ()
+    name: str = ""  # of its files, less the suffix
 
     @property
     def rows(self) -> list[tuple[Cell, ...]]:
         return list(zip(*(column.cells for column in self.columns), strict=True))
+
+    @property
+    def groups(self) -> list[tuple[str, int]]:
+        """Each shared heading and its number of columns; nothing if there is none."""
+        spans = [(group, len(list(run))) for group, run in groupby(column.group for column in self.columns)]
+        return spans if any(group for group, _ in spans) else []
+
+
+@dataclass(frozen=True)
+class Findings:
+    sentences: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -56,4 +94,4 @@ class Command:
     text: str
 
 
-Block = Table | Figure | Command
+Block = Table | Findings | Figure | Command

@@ -1,21 +1,45 @@
-"""Fonts for charts and pictures. The later ones serve characters that the first lacks."""
+"""Fonts for the PDF, charts and pictures. One for Chinese, Japanese and Korean is installed with
+archbench."""
 
 from functools import cache
-
-from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
-
-FAMILIES = ("DejaVu Sans", "Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
+from importlib import metadata
+from pathlib import Path
 
 
-@cache
-def families() -> list[str]:
-    return [family for family in FAMILIES if family in fontManager.get_font_names()]
-
-
-@cache
-def file_for(text: str) -> str:
-    """The first font that has every character of `text`."""
-    files = [findfont(FontProperties(family=[family])) for family in families()]
-    return next(
-        (file for file in files if all(get_font(file).get_char_index(ord(c)) for c in text)), files[0]
+def east_asian_file() -> Path:
+    return Path(
+        str(
+            metadata.distribution("noto-cjk-sans-otc").locate_file(
+                "noto_cjk_sans_otc/NotoSansCJK-Regular.ttc"
+            )
+        )
     )
+
+
+@cache
+def families(text: str) -> dict[str, str]:
+    """Files by family: DejaVu Sans, and whichever others have the characters of `text` that it lacks."""
+    from matplotlib.font_manager import findfont, fontManager, get_font
+
+    def lacking(file: str, characters: set[str]) -> set[str]:
+        font = get_font(file)
+        return {c for c in characters if not font.get_char_index(ord(c))}
+
+    chosen = {"DejaVu Sans": str(findfont("DejaVu Sans"))}
+    if missing := lacking(chosen["DejaVu Sans"], set(text) - {"\n"}):
+        known = len(fontManager.ttflist)
+        fontManager.addfont(east_asian_file())
+        ours = sorted(fontManager.ttflist[known:], key=lambda font: font.name != "Noto Sans CJK SC")
+        for font in (*ours, *fontManager.ttflist[:known]):
+            if (
+                missing
+                and "Last Resort" not in font.name
+                and (still := lacking(font.fname, missing)) != missing
+            ):
+                chosen[font.name], missing = font.fname, still
+    return chosen
+
+
+def file_for(text: str) -> str:
+    """For drawing with one font: the last that `text` needs."""
+    return list(families(text).values())[-1]

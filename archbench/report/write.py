@@ -1,40 +1,111 @@
-"""A run's folder."""
+"""A report: which blocks it has, and its files."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from archbench import files
-from archbench.report import markdown, pdf, published, tables
-from archbench.report.blocks import Block, Command, Figure
-from archbench.report.charts import write_bars
-from archbench.report.conditions import conditions_table, data_table
+from archbench.report.blocks import Block, Command, Figure, Table
+from archbench.report.findings import findings
+from archbench.report.formats import data, html, latex, markdown, pdf
+from archbench.report.metrics import METRICS
+from archbench.report.tables import conditions, details, differences, published
+from archbench.report.tables.main import main_table
 from archbench.results import Results
 
-BARS = Figure(
-    "bars", "The main table as bars. Whiskers are 95% intervals on FPS, and the spread over seeds on mAP."
-)
+FORMATS = ("pdf", "tex", "md", "html", "csv")
+ILLUSTRATED = {"pdf", "md", "html"}
 
 
-def compose(results: Results) -> list[Block]:
+def in_order(results: Results) -> Results:
+    """By `report.order`: best first in one column, or these names first."""
+    order, rows = results.report.order, results.rows
+    if isinstance(order, str):
+        metric = METRICS[order]
+        sign = -1 if metric.best is max else 1
+        rows = sorted(rows, key=lambda row: ((value := metric.value(row)) is None, sign * (value or 0)))
+    elif order:
+        rows = sorted(
+            rows,
+            key=lambda row: min([len(order), *(order.index(n) for n in (row.name, row.label) if n in order)]),
+        )
+    return results.model_copy(update={"rows": rows})
+
+
+def compose(results: Results, figures: Sequence[Figure] = ()) -> list[Block]:
+    def shown(name: str) -> list[Figure]:
+        return [figure for figure in figures if figure.name.partition("-")[0] == name]
+
     blocks = [
-        tables.main_table(results),
+        main_table(results),
+        findings(results),
         Command("To measure mAP:", results.accuracy_command) if results.accuracy_command else None,
-        BARS,
-        tables.ablation_table(results),
+        *shown("bars"),
+        differences.ablation_table(results),
+        differences.baseline_table(results),
         *published.tables(results),
-        tables.latency_table(results),
-        tables.cost_table(results),
-        tables.class_table(results),
-        data_table(results),
-        conditions_table(results),
-        Command("To repeat this run:", results.command) if results.command else None,
+        *shown("tradeoffs"),
+        details.size_table(results),
+        details.class_table(results),
+        *shown("precision"),
+        *shown("training"),
+        *shown("detections"),
+        details.latency_table(results),
+        *shown("latency"),
+        details.steps_table(results),
+        *shown("stages"),
+        details.cost_table(results),
+        conditions.conditions_table(results),
+        conditions.data_table(results),
+        Command("To reproduce this:", results.command) if results.command else None,
     ]
     return [block for block in blocks if block is not None]
 
 
-def write_report(results: Results, folder: Path) -> None:
-    """results.json comes first, so that nothing is lost if a renderer fails."""
-    files.write(folder / "results.json", results.model_dump_json(indent=1))
-    blocks = compose(results)
-    files.write(folder / "report.md", markdown.render(blocks))
-    write_bars(results.rows, folder / BARS.name)
-    files.write(folder / "report.pdf", pdf.render(blocks, folder))
+def tables_of(results: Results) -> dict[str, Table]:
+    return {block.name: block for block in compose(in_order(results)) if isinstance(block, Table)}
+
+
+def draw(results: Results, folder: Path, sources: Sequence[Path]) -> list[Figure]:
+    from archbench.report.figures import bars, curves, pictures, style, timing, tradeoffs
+
+    words = [row.name for row in results.rows] + [example.name for example in results.examples]
+    makers = (
+        bars.bars,
+        tradeoffs.tradeoffs,
+        curves.precision,
+        curves.training,
+        timing.distributions,
+        timing.stages,
+    )
+    with style.styled("".join([*words, *(results.data.classes if results.data else ())])):
+        charts = [*filter(None, (make(results) for make in makers)), *pictures.pictures(results, sources)]
+        for chart in charts:
+            style.save(chart, folder)
+    return [Figure(chart.name, chart.caption) for chart in charts]
+
+
+def write_report(
+    results: Results, folder: Path, formats: Sequence[str] = FORMATS, sources: Sequence[Path] = ()
+) -> None:
+    """`sources` are the folders of the runs, where their pictures are; by default `folder`."""
+    results = in_order(results)
+    blocks = compose(
+        results, draw(results, folder, sources or [folder]) if ILLUSTRATED & set(formats) else ()
+    )
+    if "md" in formats:
+        files.write(folder / "report.md", markdown.render(blocks))
+    if "html" in formats:
+        files.write(folder / "report.html", html.render(blocks, folder))
+    for table in (block for block in blocks if isinstance(block, Table)):
+        if "csv" in formats:
+            files.write(
+                folder / ("report.csv" if table.name == "main" else f"tables/{table.name}.csv"),
+                data.to_csv(table),
+            )
+        if "tex" in formats:
+            files.write(
+                folder / ("report.tex" if table.name == "main" else f"tables/{table.name}.tex"),
+                latex.render([table]),
+            )
+    if "pdf" in formats:
+        files.write(folder / "report.pdf", pdf.render(blocks, folder))

@@ -13,7 +13,8 @@ from archbench.cost import flops_as
 from archbench.data.dataset import Dataset
 from archbench.data.known import KNOWN
 from archbench.latency.statistics import ratio
-from archbench.results import AsPublished, Cost, DataSummary, Quality, Results, RowResult, SeedResult
+from archbench.results import AsPublished, Cost, DataSummary, Quality, Results, RowResult, SeedResult, flatten
+from archbench.runs import examples
 from archbench.runs.context import thop_is_forked
 from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.latency import LatencyJob
@@ -27,7 +28,7 @@ from archbench.suite.schema import Paper
 def collect(plan: Plan) -> Results:
     context, suite, dataset = plan.context, plan.context.suite, plan.context.dataset
     lacks_data = dataset is None and any(subject.detector for subject in plan.subjects)
-    recipes = [_flat(context.recipe(subject.row.train), "train") for subject in plan.subjects]
+    recipes = [flatten(context.recipe(subject.row.train), "train.") for subject in plan.subjects]
     keys = dict.fromkeys(key for recipe in recipes for key in recipe)
     varied = [key for key in keys if any(recipe.get(key) != recipes[0].get(key) for recipe in recipes)]
     timing = next((job.record for job in plan.jobs if isinstance(job, LatencyJob)), None) or {}
@@ -67,16 +68,27 @@ def collect(plan: Plan) -> Results:
         paper=suite.paper,
         notes=departures(plan),
         baseline=baseline.name,
+        report=suite.report,
+        budget=suite.budget,
         warnings=timing.get("warnings", []),
         rows=rows,
     )
 
 
-def _flat(values: dict[str, Any], above: str) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in values.items():
-        flat |= _flat(value, f"{above}.{name}") if isinstance(value, dict) else {f"{above}.{name}": value}
-    return flat
+def with_examples(plan: Plan, results: Results) -> Results:
+    """Also writes their pictures into the run's folder."""
+    context, count = plan.context, plan.context.suite.report.pictures
+    detections = {
+        row.subject.name: examples.confident(
+            context.store.load_detections(record["detections"]), record["curves"]["f1"]
+        )
+        for row in plan.rows
+        if count and row.scores and (record := row.scores[0].record)
+    }
+    if not (context.dataset and detections):
+        return results
+    chosen = examples.choose(context.dataset, detections, count, plan.out / "pictures")
+    return results.model_copy(update={"examples": chosen})
 
 
 def departures(plan: Plan) -> list[str]:
@@ -150,6 +162,7 @@ def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
         detects=subject.not_detector is None,
         varied=to_jsonable_python(entry.grid, fallback=repr) | varied,
         previous=entry.previous,
+        test_digest=plan.context.digests["test"] if seeds else None,
         seeds=seeds,
         training=seeds[0].training if seeds else None,
         published=published,

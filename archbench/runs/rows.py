@@ -83,13 +83,14 @@ class Subject:
             return
         if not isinstance(model, Detector):
             self.not_detector = why_not_a_detector(model, self.size)
-        elif self.size % (stride := model.stride):
-            below = self.size // stride * stride
-            sizes = " or ".join(str(size) for size in (below, below + stride) if size)
-            raise InputError(
-                f"{self.source.label} needs a size that is a multiple of {stride}, not {self.size}. "
-                f"Use {sizes}."
-            )
+        check_size(model, self.source.label, self.size)
+
+
+def check_size(model: nn.Module, label: str, size: int) -> None:
+    if isinstance(model, Detector) and size % (stride := model.stride):
+        below = size // stride * stride
+        sizes = " or ".join(str(other) for other in (below, below + stride) if other)
+        raise InputError(f"{label} needs a size that is a multiple of {stride}, not {size}. Use {sizes}.")
 
 
 class Roster:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file, save
+from safetensors.numpy import load_file as load_arrays
+from safetensors.torch import load_file
 from torch import Tensor
 
 from archbench import files
+from archbench.boxes import Found
 from archbench.errors import InputError
 
 FORMAT = 1
@@ -40,12 +42,14 @@ class Store:
         stored = {"format": FORMAT, "inputs": inputs, "record": record}
         files.write(self.path(kind, inputs), json.dumps(stored, default=repr))
 
-    def save_weights(self, weights: dict[str, Tensor]) -> str:
-        """Store weights under a hash of their content, and return their path within the store."""
-        content = save(weights, {"format": "pt"})
-        name = f"weights/{hashlib.sha256(content).hexdigest()[:32]}.safetensors"
+    def keep(self, kind: str, content: bytes) -> str:
+        """Store a safetensors file under a hash of its content, and return its path within the store."""
+        name = f"{kind}/{hashlib.sha256(content).hexdigest()[:32]}.safetensors"
         files.write(self.root / name, content)
         return name
+
+    def load_detections(self, name: str) -> Found:
+        return Found(**load_arrays(self.root / name))  # type: ignore[arg-type]
 
     def load_weights(self, name: str) -> dict[str, Tensor]:
         return load_file(self.root / name)

@@ -87,10 +87,11 @@ def score(
     listed = [read_detections(Path(path).expanduser()) for path in (detections, against) if path is not None]
 
     notes: list[str] = []
+    whole = written
     if split is not None:
         written = truths.restricted(written, truths.named_split(written, split, settings, cache, advance))
     elif written.lists:
-        detected = np.concatenate([pictures_of(one, written) for one in listed])
+        detected = np.concatenate([pictures_of(one, written, whole) for one in listed])
         if (split := truths.evident_split(written, detected)) is not None:
             notes.append(
                 f"Scored on the dataset's own {split}, which holds every detection. --split changes that."
@@ -107,8 +108,11 @@ def score(
     scores = []
     for one in listed:
         labels = classes_of(one, written, known, Path(names).expanduser() if names else None, notes)
-        found = Found(pictures_of(one, written), labels, one.boxes, one.areas, one.scores)
-        found = found.where(labels >= 0) if (labels < 0).any() else found
+        found = Found(pictures_of(one, written, whole), labels, one.boxes, one.areas, one.scores)
+        if outside := np.count_nonzero(found.pictures < 0):
+            notes.append(f"{outside:,} detections are on pictures of other splits, and are left out.")
+        if not (kept := (labels >= 0) & (found.pictures >= 0)).all():
+            found = found.where(kept)
         found = found.scaled(sizes) if one.format == "yolo" else found
         options = {"iou": iou, "max_detections": max_detections, "resamples": resamples}
         scores.append(accuracy.score(objects, found, len(written.entries), classes, protocol, **options))  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from archbench.boxes import Integers
-from archbench.data.formats import yolo
+from archbench.data.formats import coco, yolo
 from archbench.data.tree import PICTURES, parts_of, stem
 from archbench.data.written import Written
 from archbench.errors import InputError, suggest
@@ -15,19 +15,14 @@ from archbench.scoring.detections import Listed
 AMBIGUOUS = -2
 
 
-def pictures_of(listed: Listed, written: Written) -> Integers:
-    """Places in the truth's entries. A picture that the truth lacks is an error, never a lower score."""
-    meanings = dict.fromkeys(listed.pictures.distinct, -1)
-    by_id, by_name, by_number = _indexes(written, ids_count=listed.format == "coco")
-    for given in meanings:
-        if str(given) in by_id:
-            meanings[given] = by_id[str(given)]
-            continue
-        name = (parts_of(str(given)) or ("",))[-1]
-        name = stem(name) if name.lower().endswith(PICTURES) and name not in by_name else name
-        number = by_number.get(str(given).lstrip("0"), -1)
-        meanings[given] = by_name.get(name, number)
-    if unknown := [given for given, place in meanings.items() if place == -1]:
+def pictures_of(listed: Listed, written: Written, whole: Written) -> Integers:
+    """Places in `written`, which is a split of `whole`; -1 for a picture of another split.
+
+    A picture that the truth lacks is an error, never a lower score.
+    """
+    meanings = _meanings(listed, written)
+    anywhere = meanings if written is whole else _meanings(listed, whole)
+    if unknown := [given for given, place in anywhere.items() if place == -1]:
         raise InputError(
             f"{listed.path} has detections for {len(unknown):,} pictures that {written.root} has no labels "
             f"for, such as {unknown[0]!r:.80}. The labels' pictures are named like "
@@ -38,6 +33,20 @@ def pictures_of(listed: Listed, written: Written) -> Integers:
             f"{written.root} has several pictures {twice[0]!r:.80}. Name the split with --split."
         )
     return listed.pictures.mapped(meanings)
+
+
+def _meanings(listed: Listed, written: Written) -> dict[coco.Id, int]:
+    meanings = dict.fromkeys(listed.pictures.distinct, -1)
+    by_id, by_name, by_number = _indexes(written, ids_count=listed.format == "coco")
+    for given in meanings:
+        if str(given) in by_id:
+            meanings[given] = by_id[str(given)]
+            continue
+        name = (parts_of(str(given)) or ("",))[-1]
+        name = stem(name) if name.lower().endswith(PICTURES) and name not in by_name else name
+        number = by_number.get(str(given).lstrip("0"), -1)
+        meanings[given] = by_name.get(name, number)
+    return meanings
 
 
 def _indexes(written: Written, ids_count: bool) -> tuple[dict[str, int], dict[str, int], dict[str, int]]:

@@ -113,6 +113,11 @@ def expand(suite: Suite, origin: Origin) -> list[Entry]:
         raise InputError(
             f"{origin.place('report', 'baseline')}: there is no row {baseline!r}. {suggest(baseline, names)}"
         )
+    for name in suite.report.order if isinstance(suite.report.order, list) else ():
+        if name not in names and all(entry.label != name for entry in entries):
+            raise InputError(
+                f"{origin.place('report', 'order')}: there is no row {name!r}. {suggest(name, names)}"
+            )
     return entries
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
@@ -187,8 +187,26 @@ class Gate(Limits):
     models: dict[Name, Limits] = {}
 
 
+MetricName = Literal[
+    "map50", "map50_95", "map75", "map_small", "map_medium", "map_large",
+    "fps", "throughput", "latency_ms", "pipeline_ms", "params", "macs", "flops", "memory", "energy",
+]  # fmt: skip
+MainColumn = Literal[MetricName, "ap50", "ap50_95"]  # the last two give a column for each class
+
+
 class Report(Section):
     baseline: Name | None = None
+    columns: Annotated[list[MainColumn], Field(min_length=1)] | None = None
+    order: str | list[Name] | None = None
+    caption: Name | None = None
+    pictures: Annotated[Whole, Field(ge=0, le=6)] = 4
+
+    @field_validator("order")
+    @classmethod
+    def _by_a_metric(cls, order: str | list[str] | None) -> str | list[str] | None:
+        if isinstance(order, str) and order not in get_args(MetricName):
+            raise ValueError(f"give a list of rows, or one of: {', '.join(get_args(MetricName))}")
+        return order
 
 
 class Counted(Section):

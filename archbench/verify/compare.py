@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from archbench.models.source import DEFAULT_CLASSES
 from archbench.progress import Advance, unwatched
-from archbench.report.published import priced
+from archbench.report.tables.published import priced
 from archbench.results import Cost
 from archbench.runs.collect import in_papers_terms
 from archbench.runs.rows import Roster, Subject

@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 
-from archbench.report.blocks import Cell, Column, Table
-from archbench.report.tables import count_column, text_column
+from archbench.report.blocks import Cell, Column, Table, count_column, text_column
 from archbench.suite.schema import Paper
 from archbench.verify.compare import Comparison, Figure, Verification
 from archbench.verify.findings import STANDINGS

@@ -1,6 +1,8 @@
 from dataclasses import asdict
 from typing import Any
 
+from safetensors.numpy import save
+
 from archbench.accuracy import RESAMPLES
 from archbench.models.fingerprint import fingerprint
 from archbench.progress import Advance
@@ -47,7 +49,7 @@ class ScoreJob(Job):
         assert context.dataset is not None
         model = context.load(self.subject, self.training.weights)
         with self.context.machine.settings():
-            scores, _ = evaluate(
+            scores, found = evaluate(
                 model,
                 self.subject.size,
                 context.dataset,
@@ -57,4 +59,13 @@ class ScoreJob(Job):
                 resamples=RESAMPLES,
                 advance=advance,
             )
-        return asdict(scores)
+        return {**asdict(scores), "detections": context.store.keep("detections", save(vars(found)))}
+
+    def look_up(self) -> bool:
+        if (
+            super().look_up()
+            and self.record
+            and not (self.context.store.root / self.record["detections"]).is_file()
+        ):
+            self.record = None
+        return self.record is not None

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import nn
 
+from archbench.models.weights import Origin, serialised
 from archbench.progress import Advance
 from archbench.results import Training
 from archbench.runs.context import Context, versions
@@ -34,11 +35,15 @@ class TrainJob(Job):
     def weights(self) -> str | None:
         return self.record["weights"] if self.record else None
 
+    @property
+    def _classes(self) -> list[str]:
+        return list(self.context.dataset.classes) if self.context.dataset else []
+
     def inputs(self) -> dict[str, Any]:
         context = self.context
         return {
             "model": self.subject.identity,
-            "data": [context.digests["train"], context.digests["val"]],
+            "data": [context.digests["train"], context.digests["val"], self._classes],
             "recipe": context.recipe(self.recipe),
             "method": TRAINING_METHOD,
         }
@@ -87,7 +92,9 @@ class TrainJob(Job):
         trainer = self._trainer()
         with self.context.machine.settings():
             state = trainer.fit(self._validate, self._checkpoint, advance)
-        weights = self.context.store.save_weights(state.best_weights)
+        source = self.subject.source
+        origin = Origin(source.label, dict(source.arguments), self.subject.size, self._classes)
+        weights = self.context.store.keep("weights", serialised(state.best_weights, origin))
         return Training(
             weights=weights,
             best_epoch=state.best_epoch,

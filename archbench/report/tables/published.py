@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from archbench.report.blocks import Cell, Column, Table
-from archbench.report.metrics import FPS, MAP50, MAP50_95, Metric
-from archbench.report.tables import names, text_column
+from archbench.report.blocks import MISSING, Cell, Column, Table, text_column
+from archbench.report.metrics import FORWARD, FPS, MAP50, MAP50_95, Metric
+from archbench.report.tables.main import names
+from archbench.report.words import listed
 from archbench.results import Kernel, Results, RowResult
 from archbench.suite.schema import Bytes, Published
 
@@ -33,17 +34,14 @@ def _pair(
     rows: Sequence[RowResult], ours: Metric, theirs: Callable[[Published], float | None]
 ) -> list[Column]:
     """Nothing, if the paper gives no such figure."""
+    group = f"{ours.title} ({ours.unit})" if ours.unit else ours.title
     published = Metric(
-        f"Published {ours.title}",
-        ours.unit,
-        lambda row: theirs(_given(row)),
-        ours.scale,
-        absent=NOT_GIVEN,
-        places=ours.places,
+        "Published", ours.unit, lambda row: theirs(_given(row)), ours.scale, absent=lambda _: NOT_GIVEN
     )
     if all(value is None for value in published.values(rows)):
         return []
-    return [replace(ours, title=f"Measured {ours.title}", best=None).column(rows), published.column(rows)]
+    measured = replace(ours, title="Measured", best=None)
+    return [replace(metric.column(rows), unit="", group=group) for metric in (measured, published)]
 
 
 def _figures(results: Results, rows: Sequence[RowResult]) -> Table | None:
@@ -51,11 +49,11 @@ def _figures(results: Results, rows: Sequence[RowResult]) -> Table | None:
     convention = (paper.flops if paper else "2 x MACs").replace(" x ", "×")
     params = Metric("Params", "M", lambda row: row.as_published.params if row.as_published else None, 1e-6)
     flops = Metric("FLOPs", "G", lambda row: row.as_published.flops if row.as_published else None, 1e-9)
-    forward = Metric("Forward", "ms", lambda row: row.latency_ms.median if row.latency_ms else None)
+
     by_class = any(_given(row).classes or _given(row).map50_95 for row in rows)
     columns = [
         *([] if by_class else _pair(rows, MAP50, lambda given: given.map50)),
-        *_pair(rows, forward, lambda given: given.latency_ms),
+        *_pair(rows, FORWARD, lambda given: given.latency_ms),
         *_pair(rows, FPS, lambda given: given.fps),
         *_pair(rows, params, lambda given: given.params),
         *_pair(rows, flops, lambda given: given.flops),
@@ -64,12 +62,12 @@ def _figures(results: Results, rows: Sequence[RowResult]) -> Table | None:
     for row in rows:
         if ours := row.as_published:
             counted.setdefault(f"at {ours.size}×{ours.size} for {ours.classes} classes", []).append(row.name)
-    how = [text if len(counted) == 1 else f"{text} ({', '.join(which)})" for text, which in counted.items()]
+    how = [text if len(counted) == 1 else f"{text} ({listed(which, 9)})" for text, which in counted.items()]
     notes = [f"Parameters and FLOPs are counted as the paper did: FLOPs as {convention}, {'; '.join(how)}."]
     if any(row.as_published and row.as_published.flops is None for row in rows):
         notes.append("That needs the original thop, which failed here or has been replaced by a fork.")
     return (
-        Table("Measured beside published", [*names(rows), *columns], notes if how else [])
+        Table("Measured beside published", [*names(rows), *columns], notes if how else [], "published")
         if columns
         else None
     )
@@ -95,7 +93,7 @@ def _accuracy(rows: Sequence[RowResult]) -> Table | None:
         *_pair(shown, replace(MAP50, title="AP@0.5"), lambda given: given.map50),
         *_pair(shown, replace(MAP50_95, title="AP@0.5:0.95"), lambda given: given.map50_95),
     ]
-    return Table("Measured beside published accuracy", columns)
+    return Table("Measured beside published accuracy", columns, name="published-accuracy")
 
 
 def priced(kernels: dict[str, Kernel], kernel: str) -> Bytes | None:
@@ -111,24 +109,21 @@ def _kernels(rows: Sequence[RowResult]) -> Table | None:
     if not lines:
         return None
 
-    def column(title: str, unit: str, key: str, figures: Sequence[Bytes | None]) -> Column:
-        cells = [Cell(f"{getattr(x, key):,.4f}") if x else Cell("not measured", absent=True) for x in figures]
-        return Column(title, cells, unit=unit)
+    def column(title: str, group: str, key: str, figures: Sequence[Bytes | None]) -> Column:
+        values = [getattr(figure, key, None) for figure in figures]
+        return Column(title, [Cell(f"{x:,.4f}", value=x) if x else MISSING for x in values], group=group)
 
     ours, theirs = [priced(row.kernels, kernel) for row, kernel, _ in lines], [given for _, _, given in lines]
     columns = [
         *names([row for row, _, _ in lines]),
         text_column("Kernel", (k.replace("x", "×") for _, k, _ in lines)),
     ]
-    for title, unit, key in (("FLOPs", "MB", "macs_mb"), ("weights", "KB", "weights_kb")):
-        columns += [
-            column(f"Measured {title}", unit, key, ours),
-            column(f"Published {title}", unit, key, theirs),
-        ]
+    for group, key in (("FLOPs (MB)", "macs_mb"), ("Weights (KB)", "weights_kb")):
+        columns += [column("Measured", group, key, ours), column("Published", group, key, theirs)]
 
     notes = ["Convolutions only. KB is weights × 4 / 1024, and MB is MACs × 4 / 1024²."]
     totals = [(row.name, total.macs_mb) for row in rows if (total := priced(row.kernels, "total"))]
     for number, (name, macs) in enumerate(totals[1:], 1):
         savings = (f"{1 - macs / earlier:.2%} against {other}" for other, earlier in totals[:number])
         notes.append(f"Measured saving in MACs of {name}: {', '.join(savings)}.")
-    return Table("Convolutions by kernel, measured beside published", columns, notes)
+    return Table("Convolutions by kernel, measured beside published", columns, notes, "kernels")

@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from archbench.cli.console import DEVICE_HELP, AsJson, print_json, working
+from archbench.errors import InputError
+
+
+def detect(
+    model: Annotated[str, typer.Argument(help="A zoo name, or path/to/file.py:callable.")],
+    pictures: Annotated[list[Path], typer.Argument(help="Pictures, or folders of them.")],
+    weights: Annotated[Path, typer.Option(metavar="FILE", help="safetensors, or a state dict.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("reports/detect"),
+    threshold: Annotated[float, typer.Option(min=0, max=1, help="The least score that is drawn.")] = 0.25,
+    draw: Annotated[bool, typer.Option(help="Save each picture with its boxes.")] = True,
+    size: Annotated[
+        int | None, typer.Option(min=1, max=8192, show_default="as it was trained, or 416")
+    ] = None,
+    names: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The classes, for weights from elsewhere.")
+    ] = None,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="An argument of the model, as in width=0.5."),
+    ] = None,
+    nms_iou: Annotated[float, typer.Option(min=0, max=1)] = 0.5,
+    max_detections: Annotated[int, typer.Option(min=1)] = 100,
+    device: Annotated[str, typer.Option(help=DEVICE_HELP)] = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Draw a trained model's detections, and save them for `archbench score`."""
+    with working() as progress:
+        from archbench.runs import detection
+        from archbench.suite.document import parse
+        from archbench.suite.schema import Accuracy
+
+        given = {}
+        for argument in arguments or ():
+            key, equals, text = argument.partition("=")
+            if not equals:
+                raise InputError(f"--set {argument}: write KEY=VALUE, as in --set width=0.5.")
+            given[key.strip()] = parse(text, f"--set {argument}")[0]
+        with progress.task("Detecting") as advance:
+            done = detection.detect(
+                model,
+                pictures,
+                weights,
+                out,
+                conditions={"device": device, **({"size": size} if size else {})},
+                rules=Accuracy(nms_iou=nms_iou, max_detections=max_detections),
+                arguments=given,
+                names=names,
+                shown_from=threshold if draw else None,
+                advance=advance,
+            )
+    if as_json:
+        print_json(done)
+        return
+    saved, drawn = (sum(picture[key] for picture in done["pictures"]) for key in ("saved", "drawn"))
+    print(f"Pictures: {len(done['pictures']):,}. Wrote {saved:,} detections to {done['detections']}.")
+    if draw:
+        print(f"Drew the {drawn:,} that score {threshold:g} or more, in {out / 'pictures'}.")

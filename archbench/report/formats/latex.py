@@ -1,0 +1,103 @@
+"""Tables for \\input, which need only booktabs and graphicx."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from archbench.report.blocks import Block, Cell, Column, Table
+
+HEADER = "% Needs \\usepackage{booktabs} and \\usepackage{graphicx}.\n"
+ROWS_IN_A_FLOAT = 36
+LONG_TEXT = 48  # characters, past which a column wraps
+GREEK = ("alpha", "beta", "gamma", "delta", "epsilon", "eta", "theta", "lambda", "mu", "sigma", "tau")
+SPELT = {
+    **{sign: f"\\{sign}" for sign in "&%#$_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
+    "[": "{[}",  # or after \\ and \midrule it would start an argument
+    "*": "{*}",
+    "×": r"$\times$",
+    "±": r"$\pm$",
+    "≥": r"$\geq$",
+    "≤": r"$\leq$",
+    "→": r"$\rightarrow$",
+    "²": r"$^2$",
+    "\N{MINUS SIGN}": "$-$",
+    "\N{DAGGER}": r"$^\dagger$",
+    "\N{FIGURE SPACE}": r"\phantom{0}",
+    "\N{GREEK CAPITAL LETTER DELTA}": r"$\Delta$",
+    **{unicodedata.lookup(f"greek small letter {name.replace('mb', 'm')}"): f"$\\{name}$" for name in GREEK},
+}
+
+
+def escape(text: str) -> str:
+    """Pairs that TeX would join, such as two hyphens, are kept apart."""
+    spelt = "".join(SPELT.get(character, character) for character in " ".join(text.splitlines()))
+    return re.sub(r"([-',])(?=\1)", r"\1\\kern0pt{}", spelt)
+
+
+def render(blocks: Sequence[Block]) -> str:
+    return HEADER + "".join(f"\n{_floats(block)}" for block in blocks if isinstance(block, Table))
+
+
+def _floats(table: Table) -> str:
+    """A table that would not fit on a page goes on in another float."""
+    rows, parts = table.rows, []
+    for first in range(0, len(rows), ROWS_IN_A_FLOAT):
+        caption = f"{table.title} (continued)" if first else table.title
+        notes = table.notes if first + ROWS_IN_A_FLOAT >= len(rows) else ()
+        lines = [
+            r"\begin{table}[htbp]",
+            r"\centering",
+            f"\\caption{{{escape(caption)}}}" + ("" if first else f"\\label{{tab:{table.name}}}"),
+            r"\small",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            f"\\begin{{tabular}}{{{''.join(map(_alignment, table.columns))}}}",
+            r"\toprule",
+            *_header(table),
+            r"\midrule",
+            *(" & ".join(map(_cell, row)) + r" \\" for row in rows[first : first + ROWS_IN_A_FLOAT]),
+            r"\bottomrule",
+            r"\end{tabular}}",
+            *(
+                [
+                    r"\par\smallskip\begin{minipage}{\linewidth}\footnotesize",
+                    *map(escape, notes),
+                    r"\end{minipage}",
+                ]
+                if notes
+                else []
+            ),
+            r"\end{table}",
+        ]
+        parts.append("\n".join(lines) + "\n")
+    return "".join(parts)
+
+
+def _alignment(column: Column) -> str:
+    long = max(len(cell.text) for cell in column.cells) > LONG_TEXT
+    return "r" if column.numeric else r"p{0.7\linewidth}" if long else "l"
+
+
+def _header(table: Table) -> list[str]:
+    spans, rules, first = [], "", 1
+    for group, count in table.groups:
+        spans.append(f"\\multicolumn{{{count}}}{{c}}{{{escape(group)}}}")
+        rules += f"\\cmidrule(lr){{{first}-{first + count - 1}}}" if group else ""
+        first += count
+    lines = [" & ".join(spans) + r" \\ " + rules] if spans else []
+    lines.append(" & ".join(escape(column.title) for column in table.columns) + r" \\")
+    if any(column.unit for column in table.columns):
+        lines.append(" & ".join(escape(f"({c.unit})" if c.unit else "") for c in table.columns) + r" \\")
+    return lines
+
+
+def _cell(cell: Cell) -> str:
+    """Bold of the normal width keeps the decimals in line."""
+    return f"{{\\fontseries{{b}}\\selectfont {escape(cell.shown)}}}" if cell.best else escape(cell.shown)

@@ -1,0 +1,182 @@
+"""Cost, latency and accuracy in full."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from archbench.report.blocks import MISSING, Cell, Column, Table, count_column, interval_cell, text_column
+from archbench.report.metrics import (
+    ENERGY,
+    FORWARD,
+    MAP50,
+    MAP50_95,
+    MEMORY,
+    METRICS,
+    PIPELINE,
+    Metric,
+    Rows,
+    class_ap,
+)
+from archbench.report.tables.main import names, uncounted
+from archbench.report.words import listed
+from archbench.results import STEPS_TO_BOXES, Results, RowResult
+
+MOST_CLASSES_ACROSS = 4
+
+
+def cost_table(results: Results) -> Table | None:
+    if not (rows := [row for row in results.rows if row.macs is not None]):
+        return None
+    columns = [
+        count_column("Parameters", (row.params for row in rows)),
+        count_column("MACs", (row.macs for row in rows)),
+        *(count_column(name, (row.counters[name] for row in rows)) for name in rows[0].counters),
+    ]
+    notes = [
+        "MACs are the multiply-accumulates of convolutions and matrix products for one picture. thop and "
+        "ptflops are as each reports: they add some normalisation, pooling or activations, and miss some "
+        "layers.",
+        *(
+            f"{name} failed on {row.name}: {error}"
+            for row in rows
+            for name, error in row.counter_errors.items()
+        ),
+        *uncounted(rows),
+    ]
+    return Table("Cost", [*names(rows), *columns], notes, "cost")
+
+
+def layer_table(row: RowResult) -> Table:
+    def shapes(tensors: Sequence[Sequence[int]]) -> str:
+        """Channels last, as papers write them."""
+        return ", ".join("×".join(map(str, [*t[1:], t[0]] if len(t) == 3 else t)) for t in tensors)
+
+    layers = row.layers
+    columns = [
+        text_column("Stage", [*(layer.name for layer in layers), "total"]),
+        text_column("Operator", [*(layer.operator for layer in layers), ""]),
+        text_column("Input", [*(shapes(layer.inputs) for layer in layers), ""]),
+        text_column("Output", [*(shapes(layer.outputs) for layer in layers), ""]),
+        count_column("Parameters", [*(layer.params for layer in layers), row.params]),
+        count_column("MACs", [*(layer.macs for layer in layers), row.macs]),
+    ]
+    return Table(
+        f"Stages of {row.name}", columns, ["Shapes are height×width×channels.", *uncounted([row])], "layers"
+    )
+
+
+def _with_interval(metric: Metric, rows: Rows, title: str, group: str) -> list[Column]:
+    column, style = (
+        replace(metric.column(rows), title=title, unit="", group=group),
+        f",.{metric.decimals(rows)}f",
+    )
+    cells = [
+        interval_cell(ends[0] * metric.scale, ends[1] * metric.scale, style)
+        if (ends := metric.interval(row))
+        else cell
+        for row, cell in zip(rows, column.cells, strict=True)
+    ]
+    return [column, Column("95% interval", cells, group=group)]
+
+
+def latency_table(results: Results) -> Table | None:
+    if not (rows := [row for row in results.rows if row.latency_ms]):
+        return None
+    p95 = Metric(
+        "p95", "", lambda row: row.latency_ms.p95 if row.latency_ms else None, group="Forward pass (ms)"
+    )
+    columns = [*_with_interval(FORWARD, rows, "Median", p95.group), p95.column(rows)]
+    counts = sorted({len(row.samples_ms.get("forward", ())) for row in rows})
+    notes = [
+        f"From {listed(list(map(str, counts)))} samples a row" + (", taken in turn." if rows[1:] else ".")
+    ]
+    if detectors := [row for row in rows if row.pipeline_ms]:
+        columns += _with_interval(PIPELINE, rows, "Median", "Picture to boxes (ms)")
+        notes[0] += f" {_weights_note(results, detectors)}"
+    notes += [
+        f"{row.name} is the network of {row.forward_shared_with}, and shares its forward time."
+        for row in rows
+        if row.forward_shared_with
+    ]
+    return Table("Latency", [*names(rows), *columns], [*notes, *results.warnings], "latency")
+
+
+def _weights_note(results: Results, detectors: Rows) -> str:
+    settings, rules = results.conditions["latency"], results.conditions["accuracy"]
+    if any(row.timed_weights == "untrained" for row in detectors):
+        return (
+            f"Untrained rows each pass their {settings['untrained_candidates']} best-scoring boxes to NMS, "
+            "so that all do the same work there."
+        )
+    thresholds = settings.get("score_threshold"), rules.get("score_threshold")
+    stated = (
+        " at a score threshold of {:g}; mAP uses {:g}".format(*thresholds) if None not in thresholds else ""
+    )
+    return f"Timed with the trained weights{stated}."
+
+
+def steps_table(results: Results) -> Table | None:
+    if not (rows := [row for row in results.rows if row.peak_memory_bytes]):
+        return None
+
+    def step(name: str) -> Metric:
+        return Metric(
+            "NMS" if name == "nms" else name.title(),
+            "",
+            lambda row: row.steps_ms[name].median if row.steps_ms else None,
+            absent=lambda _: "no boxes",
+            group="Median time of each step (ms)",
+        )
+
+    steps = [step(name) for name in STEPS_TO_BOXES] if any(row.steps_ms for row in rows) else []
+    columns = [
+        metric.column(rows) for metric in (*steps, MEMORY, *([ENERGY] if any(r.joules for r in rows) else []))
+    ]
+    notes = [
+        "Memory is the weights, and the most that the input and activations of one forward pass hold at once."
+    ]
+    return Table("Steps and memory" if steps else "Memory", [*names(rows), *columns], notes, "steps")
+
+
+def size_table(results: Results) -> Table | None:
+    if not (rows := [row for row in results.rows if row.map50 is not None]):
+        return None
+    plain = [replace(metric, spread=lambda _: None) for metric in (MAP50, MAP50_95)]
+    columns = [column for m in plain for column in _with_interval(m, rows, "Mean", f"{m.title} (%)")]
+    for size in ("small", "medium", "large"):
+        columns.append(
+            replace(
+                METRICS[f"map_{size}"], title=size.title(), unit="%", group="mAP@0.5:0.95 by size"
+            ).column(rows)
+        )
+    notes = [
+        "Intervals are from resampling the test pictures. As in COCO, small objects are under 32² pixels of "
+        "the original picture, and large ones over 96²."
+    ]
+    return Table("Accuracy, and by size", [*names(rows), *columns], notes, "sizes")
+
+
+def class_table(results: Results) -> Table | None:
+    """A few classes go across. More get a line each, so that any number fits the page."""
+    if not (rows := [row for row in results.rows if row.classes]):
+        return None
+    classes, keys = list(dict.fromkeys(name for row in rows for name in row.classes)), ("ap50", "ap50_95")
+    by_class = {key: [class_ap(name, key).column(rows) for name in classes] for key in keys}
+    if len(classes) <= MOST_CLASSES_ACROSS:
+        epochs = [", ".join(str(seed.training.best_epoch) for seed in row.seeds) for row in rows]
+        best = Column("Best epoch", [Cell(text) if text else MISSING for text in epochs])
+        columns = [*names(rows), *by_class["ap50"], *by_class["ap50_95"], best]
+    else:
+        columns = [
+            text_column("Class", (name for name in classes for _ in rows)),
+            *names(rows * len(classes)),
+        ]
+        columns += [
+            Column(own[0].group, [cell for c in own for cell in c.cells], unit="%")
+            for own in by_class.values()
+        ]
+    notes = ["On the test pictures, with the weights of the epoch that was best on the validation pictures."]
+    if empty := [
+        name for name in classes if all(row.classes.get(name, {}).get("ap50") is None for row in rows)
+    ]:
+        notes.append(f"Left out of the mean, having no objects in the test split: {', '.join(empty)}.")
+    return Table("Accuracy by class", columns, notes, "classes")

@@ -1,0 +1,123 @@
+"""The table that answers the suite's question."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from archbench.report.blocks import TIED, Column, Table, count_column, text_column
+from archbench.report.metrics import METRICS, Metric, Rows, class_ap, rate
+from archbench.report.words import PROTOCOLS, counted, listed
+from archbench.results import Results
+from archbench.suite.rows import show
+
+STEPS = {"cost": "Cost", "latency": "Latency", "accuracy": "mAP"}
+
+
+def names(rows: Rows, *, every: bool = False) -> list[Column]:
+    """Each row's name, and a column for each condition in which the rows differ.
+
+    Only the main table has `every` one. The others leave out training settings where names tell rows apart.
+    """
+    apart = not every and len({row.label or row.name for row in rows}) == len({row.name for row in rows})
+    columns = [text_column("Model", (row.label or row.name for row in rows))]
+    for key in ("size", "precision", "batch"):
+        if len(set(values := [getattr(row, key) for row in rows])) > 1:
+            columns.append((text_column if key == "precision" else count_column)(key.title(), values))  # type: ignore[arg-type]
+    for key in dict.fromkeys(
+        key for row in rows for key in row.varied if key not in ("size", "precision", "batch")
+    ):
+        if apart and key.startswith("train."):
+            continue
+        title = key.rpartition(".")[2].replace("_", " ").capitalize()
+        columns.append(text_column(title, (show(row.varied.get(key)) for row in rows)))
+    return columns
+
+
+def inputs(rows: Rows) -> str:
+    sizes = listed([f"{size}×{size}" for size in sorted({row.size for row in rows})], 9)
+    precisions = listed(list(dict.fromkeys(row.precision for row in rows)))
+    return f"{sizes}, {precisions}, batch {listed([str(n) for n in sorted({row.batch for row in rows})], 9)}"
+
+
+def chosen_metrics(results: Results, *, accuracy: bool = True) -> list[Metric]:
+    keys, rows = results.report.columns, results.rows
+    if keys is None:
+        means = ["map50", "map50_95"] if accuracy and any(row.detects for row in rows) else []
+        keys = [*means, "fps", "params", "flops"]
+    classes = list(dict.fromkeys(name for row in rows for name in row.classes))
+    metrics = []
+    for key in keys:
+        by_class = [class_ap(name, key) for name in classes]
+        metrics += by_class if key not in METRICS else [rate(rows) if key == "fps" else METRICS[key]]
+    return metrics
+
+
+def main_table(results: Results, *, accuracy: bool = True) -> Table:
+    rows, conditions = results.rows, results.conditions
+    accuracy = accuracy and any(row.detects for row in rows)
+    metrics = chosen_metrics(results, accuracy=accuracy)
+    columns = [metric.column(rows) for metric in metrics]
+    place = f", on {conditions['device_name']}" if "device_name" in conditions else ""
+    if conditions.get("device") == "cpu" and "threads" in conditions:
+        place += f" with {counted(conditions['threads'], 'thread')}"
+    notes = [
+        *filter(None, [results.report.caption]),
+        f"Input {inputs(rows)}{place}.{_rate_note(rows, metrics)}",
+    ]
+    if any(row.map50 is not None for row in rows):
+        notes.append(_accuracy_note(results))
+    if any(cell.best for column in columns for cell in column.cells):
+        tied = any(cell.tied for column in columns for cell in column.cells)
+        notes.append(
+            "Bold marks the best value"
+            + (f", and {TIED} one that cannot be told apart from it." if tied else ".")
+        )
+    notes += [*results.notes, *_gaps(rows, accuracy), *uncounted(rows)]
+    return Table(results.title, [*names(rows, every=True), *columns], notes, "main")
+
+
+def _rate_note(rows: Rows, metrics: list[Metric]) -> str:
+    if rate(rows) not in metrics or not (timed := [row for row in rows if row.latency_ms]):
+        return ""
+    title, plain = rate(rows).title, [row.name for row in timed if not row.pipeline_ms]
+    if len(plain) == len(timed):
+        return f" {title} is of the forward pass alone."
+    return f" {title} is from picture to boxes" + (
+        f", and of the forward pass alone for {listed(plain)}." if plain else "."
+    )
+
+
+def _accuracy_note(results: Results) -> str:
+    conditions, data = results.conditions, results.data
+    protocol, epochs = conditions["accuracy"].get("protocol"), (conditions["train"] or {}).get("epochs")
+    parts = [f"by the {PROTOCOLS[protocol]} protocol"] if protocol else []
+    parts += [f"on {data.pictures['test']:,} test pictures of {data.name}"] if data else []
+    parts += (
+        [f"after {counted(epochs, 'epoch')}"]
+        if epochs and "train.epochs" not in results.rows[0].varied
+        else []
+    )
+    said = f"mAP is {', '.join(parts)}. " if parts else ""
+    if len(seeds := {len(row.seeds) for row in results.rows if row.map50 is not None}) > 1:
+        return f"{said}Where ± is given, it is the standard deviation over seeds."
+    if (count := seeds.pop()) > 1:
+        return f"{said}It is the mean ± the standard deviation of {count} trainings a row."
+    return f"{said}Each row was trained once, so intervals and ties leave out training noise."
+
+
+def _gaps(rows: Rows, accuracy: bool) -> Iterator[str]:
+    gaps = defaultdict(list)
+    for row in rows:
+        for step, reason in row.not_measured.items():
+            if accuracy or step != "accuracy":
+                gaps[STEPS[step], "failed" if step in row.errors else "was not measured", reason].append(
+                    row.name
+                )
+    for (step, verb, reason), affected in gaps.items():
+        which = "" if len(affected) == len(rows) else f" for {listed(affected, len(affected))}"
+        yield f"{step} {verb}{which}: {reason.rstrip('.')}."
+
+
+def uncounted(rows: Rows) -> Iterator[str]:
+    for row in rows:
+        if row.uncounted:
+            yield f"The MACs of {row.name} leave out operators without a formula: {', '.join(row.uncounted)}."

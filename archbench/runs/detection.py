@@ -1,0 +1,155 @@
+"""`archbench detect`: a trained model's boxes on any pictures."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from archbench import files
+from archbench.boxes import Detections
+from archbench.data import pictures as picture_files
+from archbench.data.formats.yolo import read_names
+from archbench.data.scan import Scanner
+from archbench.data.tree import PICTURES, walk
+from archbench.errors import MODEL_FAILURES, InputError, describe
+from archbench.models.contract import why_not_a_detector
+from archbench.models.source import DEFAULT_CLASSES, Source, resolve
+from archbench.models.weights import Origin, load_into, read_weights
+from archbench.progress import Advance, unwatched
+from archbench.report import drawing
+from archbench.runs.evaluation import BATCH
+from archbench.runs.rows import check_size
+from archbench.runtimes.eager import Prepared
+from archbench.runtimes.machine import Machine
+from archbench.runtimes.suppression import Suppression
+from archbench.suite.schema import Accuracy, Conditions
+
+
+def detect(
+    model: str,
+    paths: Sequence[Path],
+    weights: Path,
+    out: Path,
+    *,
+    conditions: Mapping[str, Any],
+    rules: Accuracy,
+    arguments: Mapping[str, Any],
+    names: Path | None,
+    shown_from: float | None,
+    advance: Advance = unwatched,
+) -> dict[str, Any]:
+    """Writes detections.json as COCO results and, unless `shown_from` is None, the pictures with
+    their boxes."""
+    files.check_writable("--out", out)
+    found = _pictures(paths, out, advance)
+    tensors, origin = read_weights(weights)
+    if names and not names.is_file():
+        raise InputError(f"There is no file {names}. --names takes a data.yaml, or a name on each line.")
+    classes = list(read_names(names).values()) if names else origin.classes if origin else []
+    settings = Conditions(**{**({"size": origin.size} if origin else {}), **conditions})
+    machine = Machine.choose(settings)
+
+    rows, summary = [], []
+    with machine.settings():
+        try:
+            network = (
+                _source(model, arguments, origin, weights)
+                .with_classes(len(classes) or DEFAULT_CLASSES)
+                .build()
+            )
+        except InputError:
+            raise
+        except MODEL_FAILURES as error:
+            raise InputError(f"{model} cannot be built: {describe(error)}") from None
+        check_size(network, model, settings.size)
+        load_into(network, tensors, weights)
+        if reason := why_not_a_detector(network, settings.size):
+            raise InputError(f"{model} is {reason}. It needs `decode` and `loss`.")
+        prepared = Prepared(
+            network,
+            settings.size,
+            machine,
+            Suppression(rules.score_threshold, rules.nms_iou, rules.max_detections),
+        )
+        for first in range(0, len(found), BATCH):
+            batch = [picture_files.read_picture(path) for path in found[first : first + BATCH]]
+            for path, picture, detections in zip(found[first:], batch, prepared.detect(batch), strict=False):
+                own = _rows(path, detections, classes)
+                rows += own
+                marks = [
+                    drawing.Mark(
+                        box,
+                        f"{row.get('category_name', row['category_id'])} {row['score']:.2f}",
+                        drawing.colour_of(row["category_id"]),
+                    )
+                    for box, row in zip(detections.boxes.tolist(), own, strict=True)
+                    if shown_from is not None and row["score"] >= shown_from
+                ]
+                summary.append({"picture": str(path), "saved": len(own), "drawn": len(marks)})
+                if shown_from is not None:
+                    with files.replacing(out / "pictures" / f"{path.stem}.jpg") as temporary:
+                        drawing.draw(picture, marks).save(temporary, quality=92)
+            advance(len(summary) / len(found), "")
+    files.write(out / "detections.json", json.dumps(rows, ensure_ascii=False))
+    return {
+        "detections": str(out / "detections.json"),
+        "size": settings.size,
+        "classes": classes,
+        "pictures": summary,
+    }
+
+
+def _rows(path: Path, detections: Detections, classes: Sequence[str]) -> list[dict[str, Any]]:
+    return [
+        {
+            "image_id": path.stem,
+            "category_id": label,
+            **({"category_name": classes[label]} if label < len(classes) else {}),
+            "bbox": [round(side, 3) for side in (left, top, right - left, bottom - top)],
+            "score": score,
+        }
+        for (left, top, right, bottom), label, score in zip(
+            detections.boxes.tolist(), detections.labels.tolist(), detections.scores.tolist(), strict=True
+        )
+    ]
+
+
+def _source(model: str, arguments: Mapping[str, Any], origin: Origin | None, weights: Path) -> Source:
+    """With the arguments that it was trained with. Two zoo models may have tensors of the same shapes."""
+    if origin and origin.model.rpartition(":")[2] != model.rpartition(":")[2]:  # a file may have moved
+        raise InputError(f"{weights} holds a trained {origin.model}, not {model}. Name that model.")
+    return resolve(model, {**(origin.arguments if origin else {}), **arguments})
+
+
+def _pictures(paths: Sequence[Path], out: Path, advance: Advance) -> list[Path]:
+    """All are checked before any work starts."""
+    found = []
+    for path in paths:
+        inside = (
+            [path.joinpath(*f.parts, name) for f in walk(path) for name in f.named(*PICTURES)]
+            if path.is_dir()
+            else [path]
+        )
+        if not (inside := [file for file in inside if file.resolve().parent != (out / "pictures").resolve()]):
+            raise InputError(
+                f"{path} holds no pictures" + (", but for those in --out." if out.exists() else ".")
+            )
+        found += inside
+    found = list(dict.fromkeys(found))
+    for stem in (
+        stem for stem, count in Counter(path.stem.casefold() for path in found).items() if count > 1
+    ):
+        twins = " and ".join(str(path) for path in found if path.stem.casefold() == stem)
+        raise InputError(
+            f"{twins} have one name, so their detections could not be told apart. Take them in turn."
+        )
+    scan, names = Scanner(Path("/"), None, advance), [str(path.absolute()) for path in found]
+    checked = scan(
+        picture_files.check_picture, picture_files.Facts, names, picture_files.MAX_BYTES, "pictures"
+    )
+    if faults := [
+        f"{path}: {fault}" for path, fault in zip(found, checked, strict=True) if isinstance(fault, str)
+    ]:
+        raise InputError("\n  ".join(["These pictures cannot be read:", *faults]))
+    return found
