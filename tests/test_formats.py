@@ -128,7 +128,8 @@ def test_pdflatex_compiles_every_table(tmp_path, preamble):
 def test_lualatex_sets_chinese(folder):
     font = east_asian_file()
     preamble = f"\\usepackage{{fontspec}}\\setmainfont{{{font.name}}}[Path={font.parent}/]"
-    assert CHINESE in compiled("lualatex", folder, preamble)
+    text = compiled("lualatex", folder, preamble + r"\tracinglostchars=3")  # a missing glyph is an error
+    assert NAME.replace(" ", "") in text and CHINESE in (folder / "report.tex").read_text("utf-8")
 
 
 CLICKS = """<script>

@@ -104,6 +104,7 @@ def test_a_slowdown_in_an_imported_module_fails_and_its_stage_is_named(gate, pro
     assert case.get("name") == row["name"] and "4.0% slower" in case.find("failure").get("message")
 
 
+@pytest.mark.slow
 def test_limits_for_one_model_on_counts_and_budgets(gate):
     net("11, 4")
     own = "{A: {limit: 6%}, B: {limit: 6%, params: 0%}, C: {limit: 6%, budget: {latency_ms: 20.5, macs: 9}}}"
@@ -116,6 +117,7 @@ def test_limits_for_one_model_on_counts_and_budgets(gate):
     ]
 
 
+@pytest.mark.slow
 def test_when_it_cannot_tell(gate, project):
     """Each process of the working tree is, in turn, 2 ms slower or faster."""
     net(
@@ -126,6 +128,7 @@ def test_when_it_cannot_tell(gate, project):
     assert gate("--on-inconclusive", "pass")["rows"][0]["low"] < 1.05
 
 
+@pytest.mark.slow
 def test_new_gone_and_installed_models_are_reported(gate):
     gated("[net.py:build, {name: Old, model: net.py:build}]")
     commit()
@@ -169,6 +172,7 @@ def test_a_shallow_clone_and_other_bad_input(gate, cli, project, monkeypatch):
     assert "shallow clone" in cli("gate", "g.yaml", "--base", "HEAD~1", code=2).stderr
 
 
+@pytest.mark.slow
 def test_ignored_weights_and_submodules_serve_the_base(gate, project, tmp_path_factory):
     library = tmp_path_factory.mktemp("library")
     git("init", cwd=library)

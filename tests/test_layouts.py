@@ -51,6 +51,7 @@ def roboflow(document):
 
 
 def string_ids(document):
+    document["categories"][0]["name"] = "\x1b[32mcat\x1b[0m\x00"
     for image in document["images"]:
         image["id"] = f"{image['id']}"
     document["annotations"].reverse()
@@ -293,7 +294,11 @@ def test_data_shows_counts_sizes_and_every_problem(cli, project):
     WITH_SPLITS["voc roboflow"](project / "d")
     report = cli("data", "d", "--json", "--sheet", "sheet.png").json
     assert (report["images"], report["boxes"], report["problems"]) == (10, {"cat": 10, "dog": 10}, [])
-    assert report["splits"]["val"] == {"images": 2, "boxes": {"cat": 2, "dog": 2}}
+    assert report["splits"]["val"] == {
+        "images": 2,
+        "boxes": {"cat": 2, "dog": 2},
+        "files": ["valid/p6.jpg", "valid/p7.jpg"],
+    }
     assert report["sizes"]["dog"] == {"small": 10, "medium": 0, "large": 0, "width": 16, "height": 12}
     with Image.open(project / "sheet.png") as sheet:
         assert sheet.getpixel((3 + 8 * 480 // 64, 200)) == (0x56, 0xB4, 0xE9)  # the cat's left edge

@@ -119,6 +119,7 @@ def test_the_layers_of_any_model_add_up(cli):
     assert "16×16×4" in cli("profile", "nets.py:build", "--layers", "--size", 16, "--only", "cost").stdout
 
 
+@pytest.mark.slow
 def test_an_ablation_shares_what_only_training_changes(cli, scenes, project):
     result = cli("run", "ablation", "--data", scenes, "--json", *options(*TINY))
     _, css, siou, csp, aug = rows = result.json["rows"]
@@ -159,7 +160,7 @@ def test_seeds_give_mean_and_spread_and_keep_what_was_trained(cli, suite, scenes
 
     # Give the three seeds known scores.
     for path, value in zip(sorted((project / ".archbench/score").iterdir()), (0.5, 0.6, 0.8), strict=True):
-        path.write_text(re.sub(r'"map50": [^,]*', f'"map50": {value}', path.read_text()))
+        path.write_text(re.sub(r'"map50": [^,]*', f'"map50": {value}', path.read_text(), count=1))
     (row,) = cli(*run, "--set", "seeds=3").json["rows"]
     assert (row["map50"], row["map50_sd"]) == pytest.approx((1.9 / 3, statistics.stdev([0.5, 0.6, 0.8])))
     assert "63.33 ± 15.28" in (project / "reports/s/report.md").read_text("utf-8")

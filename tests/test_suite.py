@@ -42,6 +42,7 @@ def test_anchors_and_merges(read):
         ("train: {lr: .nan}", r"`train.lr` should be a finite"),
         ("train: {lr_decay: 0.9}", r"needs `schedule: exponential`"),
         ("title:\xa0x\ntrain: {}", r"line 2 has a no-break space"),
+        ("```", r"line 2: .*Markdown's fence"),
         ("train: 30", r"`train` should be a mapping with keys from: epochs"),
         ("train:\n\tepochs: 3", r"line 3: .*indent with spaces"),
         ("accuracy: {protocol: kitti}", r"'coco', 'voc' or 'voc07'"),
@@ -51,7 +52,7 @@ def test_anchors_and_merges(read):
         ("a: " + "[" * 5000, r"nested 32 deep"),
         ("a: &a [*a]", r"aliases included"),
         ("a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), r"aliases"),
-        ("#" * 1_000_001, r"the limit for a suite"),
+        ("#" * 1_000_001, r"the limit for a YAML file"),
     ],
     ids=lambda value: value[:24],
 )

@@ -86,6 +86,8 @@ class Splitter:
         except (OSError, ValueError) as error:
             self.problems.add(UNREADABLE, file, str(error))
             return []
+        if not any(map(str.strip, lines)):
+            self.problems.add("Split lists that are empty, not used", file)
         listed = []
         for line, parts in ((line, parts) for line in lines if (parts := parts_of(line))):
             name = stem(parts[-1]) if parts[-1].lower().endswith((*PICTURES, ".xml", ".txt")) else parts[-1]

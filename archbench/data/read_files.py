@@ -16,6 +16,7 @@ from archbench.data.scan import Scanner
 from archbench.data.tree import Folder
 from archbench.data.written import Entry, Written
 from archbench.errors import InputError
+from archbench.text import one_line
 
 MAX_LABEL_BYTES = 16_000_000
 READERS: dict[str, Callable[[bytes], Labels]] = {
@@ -73,7 +74,7 @@ def read_files(
     lists = splitter.by_settings(settings_file, settings) if settings_file and settings else {}
     if not any(lists.values()) and label_format != "kitti":
         lists = splitter.by_list_files(pairs[0].labels.dataset)
-    spellings = [names.get(name, name) for name in places]
+    spellings = [one_line(names.get(name, name)) for name in places]
     numbers: dict[int | str, str] = {int(number): name for number, name in names.items()}
     return Written(root, label_format, entries, objects, spellings, numbers, lists or by_folder, problems)
 

@@ -33,6 +33,11 @@ class Survey:
 
     def document(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "dataset"}
+        for name, samples in self.dataset.splits.items() if self.dataset else ():
+            fields["splits"] = {
+                **fields["splits"],
+                name: {**self.splits[name], "files": [s.file for s in samples]},
+            }
         return {**fields, "problems": [problem._asdict() for problem in self.problems]}
 
 

@@ -69,7 +69,8 @@ def gate(source: str, base: str, overrides: Sequence[str], progress: Progress) -
 def _limits(suite: Suite, entry: Entry) -> tuple[Limits, Budget]:
     """A row's own win over those of its model in a grid, and those over the suite's."""
     layers = [suite.gate, *filter(None, map(suite.gate.models.get, (entry.label, entry.name)))]
-    limits, budget = {}, suite.budget.model_dump()
+    limits: dict[str, Any] = {}
+    budget = suite.budget.model_dump()
     for layer in layers:
         limits |= {
             key: value for key in ("limit", "params", "macs") if (value := getattr(layer, key)) is not None

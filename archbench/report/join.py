@@ -6,13 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from archbench.errors import InputError, suggest
-from archbench.results import Results, RowResult, flatten
+from archbench.results import Example, Results, RowResult, flatten
 from archbench.suite.rows import show
 
 OF_ROWS = ("size", "precision", "batch")
 # These say how long sampling went on and what it met, not what was measured.
 INCIDENTAL = ("latency.seconds", "latency.interval", "latency.resident", "latency.gpu", "versions.archbench")
-OF_DEVICE = ("device_name", "processor", "cores", "system", "threads", "allocator", "cudnn_autotune")
+OF_DEVICE: tuple[str, ...] = (
+    "device_name",
+    "processor",
+    "cores",
+    "system",
+    "threads",
+    "allocator",
+    "cudnn_autotune",
+)
 OF_DEVICE += ("device", "cuda_graphs", "train.precision", "versions")
 OF_ACCURACY = ("train", "data", "seeds", "accuracy.protocol", "accuracy.score_threshold")
 
@@ -55,7 +63,8 @@ def join(runs: Sequence[Results], names: Sequence[str], columns: Sequence[str]) 
     ]
     varied = {key for run in runs for row in run.rows for key in row.varied}
     counts = Counter(_named(row, own) for run, own in zip(runs, labels, strict=True) for row in run.rows)
-    rows, examples = [], {}
+    rows = []
+    examples: dict[str, Example] = {}
     for number, (run, own) in enumerate(zip(runs, labels, strict=True)):
         suffixes = {row.name: f" (run {number + 1})" * (counts[_named(row, own)] > 1) for row in run.rows}
         renamed = {row.name: _named(row, own) + suffixes[row.name] for row in run.rows}

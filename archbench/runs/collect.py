@@ -36,7 +36,7 @@ def collect(plan: Plan) -> Results:
         _row(plan, row, {key: recipe.get(key) for key in varied})
         for row, recipe in zip(plan.rows, recipes, strict=True)
     ]
-    baseline = next(row for row in rows if suite.report.baseline in (None, row.name))
+    baseline = next(row for row in rows if suite.report.baseline in (None, row.name, row.label))
     for row in rows:
         row.latency_ratio, row.pipeline_ratio = (
             ratio(row.samples_ms[step], baseline.samples_ms[step])

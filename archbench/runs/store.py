@@ -49,7 +49,7 @@ class Store:
         return name
 
     def load_detections(self, name: str) -> Found:
-        return Found(**load_arrays(self.root / name))  # type: ignore[arg-type]
+        return Found(**load_arrays(self.root / name))
 
     def load_weights(self, name: str) -> dict[str, Tensor]:
         return load_file(self.root / name)

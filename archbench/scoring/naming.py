@@ -11,6 +11,7 @@ from archbench.data.tree import PICTURES, parts_of, stem
 from archbench.data.written import Written
 from archbench.errors import InputError, suggest
 from archbench.scoring.detections import Listed
+from archbench.text import one_line
 
 AMBIGUOUS = -2
 
@@ -67,7 +68,7 @@ def classes_of(
     """The class of each detection, or -1 for one that the truth lacks. `known` is by case-folded name."""
     given = listed.classes.distinct
     try:
-        spelt = {key: yolo.class_of(" ".join(str(key).split())) for key in given}
+        spelt = {key: yolo.class_of(one_line(str(key))) for key in given}
     except ValueError as error:
         raise InputError(f"{listed.path}: {error}.") from None
     if not listed.by_name:

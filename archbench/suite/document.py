@@ -20,7 +20,7 @@ Key = tuple[str | int, ...]
 def parse(text: str | bytes, origin: str) -> tuple[Any, dict[Key, int]]:
     """The document's value, and the line of each key in it."""
     if len(text) > MAX_BYTES:
-        raise InputError(f"{origin} is larger than {MAX_BYTES:,} bytes, the limit for a suite.")
+        raise InputError(f"{origin} is larger than {MAX_BYTES:,} bytes, the limit for a YAML file.")
     try:
         _check_size(text, origin)
         document = YAML().load(text)
@@ -29,6 +29,8 @@ def parse(text: str | bytes, origin: str) -> tuple[Any, dict[Key, int]]:
         problem = str(error.problem or error.context)
         if "duplicate key" in problem:
             problem = problem.split(" with value")[0] + "; keep one"
+        elif "'`'" in problem:
+            problem = "a backtick; take out Markdown's fence, or quote the value"
         elif "'\\t'" in problem:
             problem = "a tab; indent with spaces"
         elif isinstance(text, bytes) and (before := text.partition("\N{NO-BREAK SPACE}".encode()))[1]:
@@ -39,7 +41,7 @@ def parse(text: str | bytes, origin: str) -> tuple[Any, dict[Key, int]]:
         raise InputError(f"{origin}, line {mark.line + 1}: not valid YAML: {problem}.") from None
     except (YAMLError, ValueError) as error:
         problem = str(error).splitlines()[0]
-        raise InputError(f"{origin}: not valid YAML: {problem}. A suite is text, saved as UTF-8.") from None
+        raise InputError(f"{origin}: not valid YAML: {problem}. It must be text, saved as UTF-8.") from None
     lines: dict[Key, int] = {}
     return _plain(document, (), lines), lines
 
@@ -63,7 +65,7 @@ def _check_size(text: str | bytes, origin: str) -> None:
             values += 1
         if values > MAX_VALUES or len(open_collections) > MAX_DEPTH:
             raise InputError(
-                f"{origin}, line {event.start_mark.line + 1}: a suite may hold {MAX_VALUES:,} values, "
+                f"{origin}, line {event.start_mark.line + 1}: a YAML file may hold {MAX_VALUES:,} values, "
                 f"aliases included, nested {MAX_DEPTH} deep. Simplify it."
             )
 

@@ -46,6 +46,12 @@ def load(source: SuiteSource, overrides: Sequence[str] = ()) -> tuple[Suite, Ori
         top = tuple(int(part) if part.isdecimal() else part for part in dotted.strip().split("."))
         if top[0] == "extends":
             raise InputError(f"{option}: `extends` can only be written in a suite's file.")
+        if (
+            top == ("models",)
+            and isinstance(values.get("report"), dict)
+            and origin.layer("report") < len(documents)
+        ):
+            values = _with(values, ("report", "baseline"), None, option)  # it named one of the rows before
         for key, value in _leaves(top, parse(text, option)[0]):
             values = _with(values, key, value, option)
             origin.forget(key)

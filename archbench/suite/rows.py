@@ -108,15 +108,17 @@ def expand(suite: Suite, origin: Origin) -> list[Entry]:
         raise InputError(
             f"{origin.place(*last.key)}: {count} rows are named {name!r}; give each its own `name`."
         )
-    names = [entry.name for entry in entries]
-    if (baseline := suite.report.baseline) is not None and baseline not in names:
-        raise InputError(
-            f"{origin.place('report', 'baseline')}: there is no row {baseline!r}. {suggest(baseline, names)}"
-        )
-    for name in suite.report.order if isinstance(suite.report.order, list) else ():
-        if name not in names and all(entry.label != name for entry in entries):
+    names, report = (
+        dict.fromkeys(name for entry in entries for name in (entry.name, entry.label)),
+        suite.report,
+    )
+    for key, named in (
+        ("baseline", [report.baseline]),
+        ("order", report.order if isinstance(report.order, list) else []),
+    ):
+        for name in (name for name in named if name is not None and name not in names):
             raise InputError(
-                f"{origin.place('report', 'order')}: there is no row {name!r}. {suggest(name, names)}"
+                f"{origin.place('report', key)}: there is no row {name!r}. {suggest(name, names)}"
             )
     return entries
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from archbench.text import one_line
+
 
 def _not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):
@@ -14,7 +16,7 @@ def _not_a_flag(value: Any) -> Any:
 
 
 def _line(text: Any) -> Any:
-    return " ".join(text.split()) if isinstance(text, str) else text
+    return one_line(text) if isinstance(text, str) else text
 
 
 def _percentage(text: Any) -> Any:

@@ -1,6 +1,7 @@
 """COCO's JSON: labels, and the list of detections that it calls results."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, repeat
@@ -14,6 +15,7 @@ from msgspec import Struct
 from archbench.boxes import Floats, Integers
 from archbench.errors import InputError
 from archbench.memory import uncollected
+from archbench.text import one_line
 
 MAX_BYTES = 2 * 1024**3
 PIECE_BYTES = 200_000
@@ -34,7 +36,7 @@ class Category(Struct, gc=False):
 
     @property
     def title(self) -> str:
-        return " ".join(str(self.id if self.name in (None, "") else self.name).split())
+        return one_line(str(self.id if self.name in (None, "") else self.name))
 
 
 class Annotation(Struct, gc=False):
@@ -80,8 +82,10 @@ def decode(file: Path, content: bytes, kind: Any, expected: str) -> Any:
     except msgspec.ValidationError as error:
         raise InputError(f"{file} is not {expected}: {error}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        byte = re.search(r"byte (\d+)", str(error))
+        line = ", line " + str(content.count(b"\n", 0, int(byte[1])) + 1) if byte else ""
         raise InputError(
-            f"{file}: {error}. It must be whole, plain JSON in UTF-8, without NaN or comments."
+            f"{file}{line}: {error}. It must be whole, plain JSON in UTF-8, without NaN or comments."
         ) from None
     except RecursionError:
         raise InputError(

@@ -9,6 +9,7 @@ from archbench.boxes import PLAIN
 from archbench.data.formats.labels import Label, Labels, parse_number, read_lines, text_of
 from archbench.errors import InputError
 from archbench.suite.document import MAX_BYTES, parse
+from archbench.text import one_line
 
 OVERHANG = 0.5  # how far outside 0 to 1 a number may lie before it cannot be a fraction
 NAME_FILES = re.compile(r"(classes|labels|names|_classes)\.txt|.*\.(names|labels)", re.IGNORECASE)
@@ -81,6 +82,4 @@ def read_names(file: Path) -> dict[str, str]:
         raise InputError(
             f"{file}: give each class a name, in a list such as [cat, dog] or as {{0: cat, 1: dog}}."
         )
-    return {
-        str(n): " ".join(str(name).split()) for n, name in sorted((int(n), v) for n, v in numbered.items())
-    }
+    return {str(n): one_line(str(name)) for n, name in sorted((int(n), v) for n, v in numbered.items())}

@@ -36,7 +36,7 @@ MARKERS, HATCHES = "osD^vPX*", ("", "/////", ".....", "xxxxx")
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 MOST_LINES = len(COLOURS)
 SUFFIXES = (".png", ".svg", ".pdf")
-SETTINGS = {
+SETTINGS: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8.5,
     "axes.titleweight": "bold",
@@ -94,7 +94,7 @@ def styled(text: str) -> Iterator[None]:
     """`text` holds every name that will be drawn. The user's own matplotlib settings do not apply."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
-        matplotlib.rcParams.update({**SETTINGS, "font.family": list(fonts.families(text))})  # type: ignore[arg-type]
+        matplotlib.rcParams.update({**SETTINGS, "font.family": list(fonts.families(text))})
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 

@@ -57,11 +57,15 @@ def baseline_table(results: Results) -> Table | None:
 
     def time(row: RowResult, other: RowResult) -> Cell | None:
         found = noise.time_ratio(row, other, "forward")
-        return found and Cell(f"{found.ratio:.3f}", tied=found.low <= 1 <= found.high, value=found.ratio)
+        return (
+            Cell(f"{found.ratio:.3f}", tied=found.low <= 1 <= found.high, value=found.ratio)
+            if found
+            else None
+        )
 
     def time_range(row: RowResult, other: RowResult) -> Cell | None:
         found = noise.time_ratio(row, other, "forward")
-        return found and interval_cell(found.low, found.high, ".3f")
+        return interval_cell(found.low, found.high, ".3f") if found else None
 
     columns = []
     if base.map50 is not None:

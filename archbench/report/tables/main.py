@@ -1,7 +1,7 @@
 """The table that answers the suite's question."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from archbench.report.blocks import TIED, Column, Table, count_column, text_column
 from archbench.report.metrics import METRICS, Metric, Rows, class_ap, rate
@@ -21,7 +21,7 @@ def names(rows: Rows, *, every: bool = False) -> list[Column]:
     columns = [text_column("Model", (row.label or row.name for row in rows))]
     for key in ("size", "precision", "batch"):
         if len(set(values := [getattr(row, key) for row in rows])) > 1:
-            columns.append((text_column if key == "precision" else count_column)(key.title(), values))  # type: ignore[arg-type]
+            columns.append((text_column if key == "precision" else count_column)(key.title(), values))
     for key in dict.fromkeys(
         key for row in rows for key in row.varied if key not in ("size", "precision", "batch")
     ):
@@ -39,7 +39,8 @@ def inputs(rows: Rows) -> str:
 
 
 def chosen_metrics(results: Results, *, accuracy: bool = True) -> list[Metric]:
-    keys, rows = results.report.columns, results.rows
+    rows = results.rows
+    keys: Sequence[str] | None = results.report.columns
     if keys is None:
         means = ["map50", "map50_95"] if accuracy and any(row.detects for row in rows) else []
         keys = [*means, "fps", "params", "flops"]

@@ -61,7 +61,8 @@ class LatencyJob(Job):
     def _distinct(self) -> list[Subject]:
         """The baseline first."""
         timed = self._timed()
-        baseline = timed.get(self.context.suite.report.baseline or "")
+        named = self.context.suite.report.baseline
+        baseline = next((timed[s.name] for s in self.subjects if named in (s.name, s.row.label)), None)
         return sorted((s for name, s in timed.items() if s.name == name), key=lambda s: s is not baseline)
 
     def estimate(self) -> float:
