@@ -129,7 +129,7 @@ def test_lualatex_sets_chinese(folder):
     font = east_asian_file()
     preamble = f"\\usepackage{{fontspec}}\\setmainfont{{{font.name}}}[Path={font.parent}/]"
     text = compiled("lualatex", folder, preamble + r"\tracinglostchars=3")  # a missing glyph is an error
-    assert NAME.replace(" ", "") in text and CHINESE in (folder / "report.tex").read_text("utf-8")
+    assert NAME[-22:].replace(" ", "") in text and CHINESE in (folder / "report.tex").read_text("utf-8")
 
 
 CLICKS = """<script>

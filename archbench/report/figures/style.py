@@ -1,5 +1,6 @@
 """What all charts share: a look for each model, sizes, and saving."""
 
+import logging
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
@@ -96,7 +97,16 @@ def styled(text: str) -> Iterator[None]:
         matplotlib.rcdefaults()
         matplotlib.rcParams.update({**SETTINGS, "font.family": list(fonts.families(text))})
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
+        # The font for Chinese has no bold, which matplotlib would remark on.
+        (log := logging.getLogger("matplotlib.font_manager")).addFilter(_is_error)
+        try:
+            yield
+        finally:
+            log.removeFilter(_is_error)
+
+
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
 
 
 def new_figure(height: float) -> Figure:
