@@ -1,7 +1,11 @@
-"""How often `archbench gate --limit 2%` and pytest-benchmark are right, on the same commits and in turn."""
+"""How often `archbench gate --limit 2%` and pytest-benchmark are right, on the same commits and in turn.
+
+Both tools' processes are forked from one that has imported torch, so the seconds leave that import out.
+"""
 
 import argparse
-import json
+import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
@@ -10,55 +14,63 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import pytest
+from pytest_benchmark.session import PerformanceRegression
 from subject import LAYERS, MODEL, SIZE, neighbour
+
+from archbench.gate.run import gate
+from archbench.gate.worker import LIBRARIES
+from archbench.progress import Progress
 
 # The layers that the working tree adds, by case. With the stem, one layer is about 4% of the time.
 ADDED = {"unchanged": 0, "slower": 1}
+REGRESSED = 10
 TEST = f"def test_net(benchmark_model):\n    benchmark_model('net.py:build', size={SIZE})\n"
 
 
-def run(folder, *words):
-    return subprocess.run(words, cwd=folder, capture_output=True, text=True)
+def run_pytest(options):
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.dont_write_bytecode = True
+    try:
+        sys.exit(pytest.main(["-q", *options]))
+    except PerformanceRegression:
+        sys.exit(REGRESSED)
 
 
 def peer(folder, added):
-    """pytest-benchmark's verdict against its run just before, which this one then replaces."""
+    """pytest-benchmark's verdict against its last run of the unchanged model."""
     (folder / "net.py").write_text(MODEL.format(layers=LAYERS + added))
-    options = (
-        ["--benchmark-compare", "--benchmark-compare-fail=median:2%"]
-        if any(folder.glob(".benchmarks/*/*"))
-        else []
-    )
-    done = run(folder, sys.executable, "-B", "-m", "pytest", "-q", "--benchmark-autosave", *options)
-    assert done.returncode == 0 or "regressed" in done.stdout + done.stderr, done
-    return "fail" if done.returncode else "pass"
+    options = [] if added else ["--benchmark-autosave"]
+    if any(folder.glob(".benchmarks/*/*")):
+        options += ["--benchmark-compare", "--benchmark-compare-fail=median:2%"]
+    (context := multiprocessing.get_context("forkserver")).set_forkserver_preload(LIBRARIES)
+    (process := context.Process(target=run_pytest, args=(options,))).start()
+    process.join()
+    return {0: "pass", REGRESSED: "fail"}[process.exitcode]
 
 
 def ours(folder, added):
     (folder / "net.py").write_text(MODEL.format(layers=LAYERS + added))
     start = time.perf_counter()
-    done = run(
-        folder, sys.executable, "-m", "archbench", "gate", "s.yaml", "--base=HEAD", "--limit=2%", "--json"
-    )
-    (row,) = json.loads(done.stdout)["rows"]
-    assert not row["crashed"], row
-    return {**row, "seconds": time.perf_counter() - start}
+    (row,) = gate("s.yaml", "HEAD", ["gate.limit=2%"], Progress()).rows
+    assert not row.crashed, row
+    return {**row.model_dump(), "seconds": time.perf_counter() - start}
 
 
 def trials(folder, count, machine, cases):
     outcomes = {case: [] for case in cases}
+    peer(folder, 0)
     for _ in range(count):
-        peer(folder, 0)
-        verdicts = [peer(folder, ADDED[case]) for case in cases]  # each follows a run of the unchanged model
+        verdicts = [peer(folder, ADDED[case]) for case in cases]
         for case, verdict in zip(cases, verdicts, strict=True):
             outcomes[case].append(row := {**ours(folder, ADDED[case]), "peer": verdict})
             shown = ("verdict", "low", "ratio", "high", "processes", "seconds", "peer")
             print(machine, case, *(row[key] for key in shown), file=sys.stderr)
     for case, rows in outcomes.items():
-        gate, theirs = (dict(Counter(row[key] for row in rows)) for key in ("verdict", "peer"))
+        mine, theirs = (dict(Counter(row[key] for row in rows)) for key in ("verdict", "peer"))
         seconds = [row["seconds"] for row in rows]
         print(
-            f"{machine}, {case}: gate {gate}, pytest-benchmark {theirs}; "
+            f"{machine}, {case}: gate {mine}, pytest-benchmark {theirs}; "
             f"mean ratio {statistics.fmean(row['ratio'] for row in rows):.4f}, "
             f"base {statistics.median(row['latency_ms']['base'] for row in rows):.1f} ms, "
             f"median {statistics.median(seconds):.0f} s, longest {max(seconds):.0f} s",
@@ -82,5 +94,6 @@ if __name__ == "__main__":
             ["add", "."],
             ["-c", "user.name=x", "-c", "user.email=x@x", "commit", "-m", "x"],
         ):
-            run(root, "git", *words).check_returncode()
+            subprocess.run(["git", *words], cwd=root, capture_output=True, check=True)
+        os.chdir(root)
         trials(root, options.trials, options.machine, [options.case] if options.case else list(ADDED))

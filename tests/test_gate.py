@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from ruamel.yaml import YAML
+from scipy.stats import trim_mean
 
 from archbench.gate import decision
 from folders import put
@@ -246,6 +247,12 @@ def test_the_rates_of_the_stopping_rule():
 
     assert rate(1, "fail") == 0 and rate(1, "pass") > 0.95 and rate(1.04, "fail") > 0.95
     assert rate(1.02, "fail") <= 0.025 and rate(1.02, "pass") <= 0.025  # in spite of the repeated looks
+
+
+def test_a_few_slow_processes_do_not_widen_the_interval():
+    ratios = [*np.random.default_rng(0).lognormal(0, 0.01, 17), 1.2, 1.17, 0.8]
+    value, low, high = decision.estimate(ratios)
+    assert np.log(value) == pytest.approx(trim_mean(np.log(ratios), 0.2)) and 0.98 < low < 1 < high < 1.02
 
 
 def test_sampling_stops_early_when_it_is_settled_or_hopeless():

@@ -1,7 +1,8 @@
 """When the samples of several processes settle a limit.
 
-Two processes that run the same code differ by about 1%, so each pair of processes gives one value, and the
-interval is Student's over those.
+Two processes that run the same code differ by 1 to 3%, so each pair of processes gives one value. Now and
+then one process is 20% slower all its life, so the estimate is a trimmed mean, with Tukey and McLaughlin's
+interval.
 """
 
 import math
@@ -12,10 +13,10 @@ from typing import Literal, NamedTuple
 from scipy.special import stdtrit
 
 # The numbers of pairs at which the interval may settle a verdict; it may also when sampling ends. The 5%
-# chance
-# of an interval that misses is shared out among all those looks.
+# chance of an interval that misses is shared out among all those looks.
 LOOKS = (4, 6, 9, 13, 19, 28, 42)
 MOST_PAIRS = 200
+TRIMMED = 0.2  # of the pairs, at each end
 MISS = 0.05 / (len(LOOKS) + 1)
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -27,15 +28,25 @@ class Estimate(NamedTuple):
     high: float
 
 
+def _centre(logs: Sequence[float]) -> float:
+    cut = int(TRIMMED * len(logs))
+    return statistics.fmean(sorted(logs)[cut : len(logs) - cut])
+
+
 def _reach(logs: Sequence[float], count: int, miss: float = MISS) -> float:
-    return float(stdtrit(count - 1, 1 - miss / 2)) * statistics.stdev(logs) / math.sqrt(count)
+    """Half the width of the interval that `count` values like `logs` would give."""
+    ordered, cut = sorted(logs), int(TRIMMED * len(logs))
+    winsorised = [min(max(value, ordered[cut]), ordered[-1 - cut]) for value in ordered]
+    spread = math.sqrt(statistics.variance(winsorised) * (len(logs) - 1) / (len(logs) - 2 * cut - 1))
+    kept = count - 2 * int(TRIMMED * count)
+    return float(stdtrit(kept - 1, 1 - miss / 2)) * spread / math.sqrt(kept)
 
 
 def estimate(values: Sequence[float]) -> Estimate:
-    """The geometric mean of one ratio or time from each pair."""
+    """The trimmed geometric mean of one ratio or time from each pair."""
     logs = [math.log(value) for value in values]
-    mean, reach = statistics.fmean(logs), min(_reach(logs, len(logs)), 50)
-    return Estimate(math.exp(mean), math.exp(mean - reach), math.exp(mean + reach))
+    centre, reach = _centre(logs), min(_reach(logs, len(logs)), 50)
+    return Estimate(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
 
 
 def judge(values: Sequence[float], limit: float) -> Verdict:
@@ -46,7 +57,7 @@ def judge(values: Sequence[float], limit: float) -> Verdict:
 def could_settle(values: Sequence[float], limit: float, most: int) -> bool:
     """Whether `most` pairs might clear the limit, were the truth as far from it as is still plausible."""
     logs = [math.log(value) for value in values]
-    farthest = abs(statistics.fmean(logs) - math.log(limit)) + _reach(logs, len(logs), 0.05)
+    farthest = abs(_centre(logs) - math.log(limit)) + _reach(logs, len(logs), 0.05)
     return most > len(logs) and farthest > _reach(logs, most)
 
 

@@ -14,8 +14,8 @@ from archbench.gate.worker import Failure, Order, Side, Worker
 from archbench.progress import Advance
 from archbench.suite.schema import Budget, Limits
 
-PAIR_SECONDS = 1.5  # of sampling, after which a new pair of processes tells more than further samples
-FEWEST_ROUNDS, MOST_ROUNDS = 5, 50
+PAIR_SECONDS = 0.5  # of sampling, after which a new pair of processes tells more than further samples
+FEWEST_ROUNDS, MOST_ROUNDS = 6, 50
 LAYER_ROUNDS, LAYERS_SHOWN = 9, 8
 SIDES: tuple[Side, ...] = ("base", "head")
 WHOSE = {"base": "the base revision", "head": "the working tree"}
