@@ -8,19 +8,19 @@ from archbench.errors import InputError
 if TYPE_CHECKING:
     from archbench.api import profile as profile
     from archbench.api import run as run
-    from archbench.models.source import create_model as create_model
-    from archbench.models.source import list_models as list_models
-    from archbench.models.source import register as register
+    from archbench.models.registry import list_models as list_models
+    from archbench.models.registry import register as register
+    from archbench.models.resolve import create_model as create_model
     from archbench.report.saved import render as render
     from archbench.report.saved import table as table
     from archbench.scoring.files import score as score
 
 __version__ = "0.1.0"
 _HOMES = {
-    "create_model": "models.source",
-    "list_models": "models.source",
+    "create_model": "models.resolve",
+    "list_models": "models.registry",
     "profile": "api",
-    "register": "models.source",
+    "register": "models.registry",
     "render": "report.saved",
     "run": "api",
     "score": "scoring.files",

@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from archbench import files
+from archbench.bars import RichProgress, plain_console
+from archbench.errors import InputError
 from archbench.files import DEFAULT_STORE
 from archbench.progress import Progress
 from archbench.report.write import write_report
 from archbench.results import Results, RowResult
-from archbench.runs.collect import collect, departures, with_examples
+from archbench.runs.collect import collect, departures
+from archbench.runs.conduct import conduct
 from archbench.runs.execute import execute
 from archbench.runs.plan import Plan, plan
 from archbench.runs.request import FRESH, STEPS, Request, steps
@@ -28,10 +31,13 @@ def run(
     store: str | Path = DEFAULT_STORE,
     fresh: str | Sequence[str] = (),
     download: bool = False,
+    slurm: bool = False,
+    verbose: bool = False,
 ) -> Results:
     """Do what `archbench run` does. `suite` is a file, the name of a shipped suite, or a mapping.
 
-    Raises `InputError` on bad input. A row that fails does not raise: see its `errors`.
+    Raises `InputError` on bad input. A row that fails does not raise: see its `errors`. `verbose` shows
+    progress on stderr.
     """
     request = Request(
         suite,
@@ -43,19 +49,19 @@ def run(
         store=Path(store),
         fresh=steps("fresh", fresh, FRESH),
         download=download,
+        slurm=slurm,
     )
-    return carry_out(plan(request, Progress()), Progress())
+    progress = RichProgress(plain_console(stderr=True)) if verbose else Progress()
+    return carry_out(plan(request, progress), progress)
 
 
 def carry_out(planned: Plan, progress: Progress) -> Results:
     dataset = planned.context.dataset
     for line in (*departures(planned), *(dataset.problems.lines() if dataset else ())):
         progress.say(line)
-    execute(planned, progress)
-    results = with_examples(planned, collect(planned))
-    files.write(
-        planned.out / "results.json", results.model_dump_json(indent=1)
-    )  # first, in case a format fails
+    results = conduct(planned, progress)
+    # First, in case a format fails.
+    files.write(planned.out / "results.json", results.model_dump_json(indent=1), durable=True)
     write_report(results, planned.out)
     return results
 
@@ -67,12 +73,20 @@ def profile(
     classes: int = 2,
     device: str = "auto",
     threads: int | None = None,
+    runtime: str = "torch",
     precision: str = "fp32",
     batch: int = 1,
     only: str | Sequence[str] = ("cost", "latency"),
 ) -> RowResult:
-    """The cost and latency of one model: a zoo name, `file.py:callable`, a builder or an `nn.Module`."""
-    conditions = {"size": size, "device": device, "threads": threads, "precision": precision, "batch": batch}
+    """The cost and latency of one model: any that a suite can name, a builder or an `nn.Module`."""
+    conditions = {
+        "size": size,
+        "device": device,
+        "threads": threads,
+        "runtime": runtime,
+        "precision": precision,
+        "batch": batch,
+    }
     return profile_run(model, conditions, classes, only, Progress()).rows[0]
 
 
@@ -90,5 +104,10 @@ def profile_run(
         planned = plan(
             Request(suite, only=asked, out=Path(folder), store=Path(folder), classes=classes), progress
         )
+        if planned.rows[1:]:
+            raise InputError(f"{model} matches {len(planned.rows)} models. Name one, or put it in a suite.")
         execute(planned, progress)
-        return collect(planned)
+        results = collect(planned)
+    for row in results.rows:
+        row.export = None  # it went with the folder
+    return results

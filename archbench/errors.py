@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 from pathlib import Path
 
 from archbench.installed import is_library
@@ -17,6 +18,12 @@ class InputError(Exception):
 
 class NoSuchModel(InputError):
     """The file, builder, argument or part that a row names does not exist."""
+
+
+def require(purpose: str, install: str, *modules: str) -> None:
+    """`install` is what to give pip."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(f"{purpose} needs {' and '.join(missing)}. Install: pip install {install}")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

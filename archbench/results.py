@@ -1,5 +1,9 @@
 """The contents of results.json: all that a report may know."""
 
+import math
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import PurePath
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -52,7 +56,7 @@ class Cost(BaseModel):
     counters: dict[str, int | None] = {"thop": None, "ptflops": None}
     counter_errors: dict[str, str] = {}
     uncounted: list[str] = []  # operators that may multiply and have no formula
-    layers: list[Layer] = []
+    layers: list[Layer] = Field(default=[], repr=False)
     kernels: dict[str, Kernel] = {}
     elements: dict[str, int] = {}  # outputs of BatchNorm, and of convolutions with a bias
 
@@ -66,6 +70,18 @@ class AsPublished(BaseModel):
     flops: int | None
 
 
+class Export(BaseModel):
+    """The file that a row's runtime was given."""
+
+    file: str
+    decoding: str | None  # from that file's outputs to boxes and scores
+    deviation: float  # of its outputs from those of the model in fp32, as a fraction
+
+    def moved(self, move: Callable[[str], PurePath]) -> Self:
+        paths = {key: move(path).as_posix() for key in ("file", "decoding") if (path := getattr(self, key))}
+        return self.model_copy(update=paths)
+
+
 class Speed(BaseModel):
     latency_ms: Timing | None = None
     pipeline_ms: Timing | None = None
@@ -77,7 +93,7 @@ class Speed(BaseModel):
     joules: float | None = None  # for each picture
     timed_weights: Literal["trained", "untrained"] | None = None
     timed_at: str | None = None
-    samples_ms: dict[str, list[float]] = {}
+    samples_ms: dict[str, list[float]] = Field(default={}, repr=False)
     forward_shared_with: str | None = None  # an earlier row that is the same network
 
 
@@ -99,8 +115,9 @@ class Quality(BaseModel):
     ] = {}  # 95%, of map50 and map50_95, over the choice of test pictures
     summary: dict[str, float | None] = {}
     classes: dict[str, dict[str, float | None]] = {}
-    curves: dict[str, list[float]] = {}
-    resampled: dict[str, list[float]] = {}  # the same draws for every row, so that differences are paired
+    curves: dict[str, list[float]] = Field(default={}, repr=False)
+    # The same draws for every row, so that differences are paired.
+    resampled: dict[str, list[float]] = Field(default={}, repr=False)
 
 
 class SeedResult(BaseModel):
@@ -116,8 +133,11 @@ class Identity(BaseModel):
     model: str
     arguments: dict[str, Any]
     size: int
+    runtime: str = "torch"
     precision: str = "fp32"
     batch: int = 1
+    pretrained: str | None = None  # the name of the weights that it started from
+    trained_elsewhere: bool = False
     detects: bool = True
     varied: dict[str, Any] = {}  # its grid values, and the training settings in which rows differ
     previous: str | None = None  # the row that it is one step of an ablation away from
@@ -131,6 +151,8 @@ class RowResult(Quality, Speed, Cost, Identity):
     latency_ratio: Ratio | None = None
     pipeline_ratio: Ratio | None = None
     test_digest: str | None = None
+    export: Export | None = None
+    fits_budget: bool | None = None
     run: int = 0  # in a joined report; only the rows of one run were timed in turn
     seeds: list[SeedResult] = []
     training: Training | None = None
@@ -138,6 +160,26 @@ class RowResult(Quality, Speed, Cost, Identity):
     published: Published | None = None
     not_measured: dict[str, str] = {}  # why, for each of cost, latency and accuracy that has no figure
     errors: dict[str, str] = {}  # those of them that were tried and failed
+
+    def spent(self) -> dict[str, float | None]:
+        """By the keys of a budget."""
+        return {
+            "latency_ms": self.latency_ms.median if self.latency_ms else None,
+            "params": self.params,
+            "macs": self.macs,
+            "memory_mb": self.peak_memory_bytes and self.peak_memory_bytes / 1e6,
+        }
+
+    def over(self, budget: Budget) -> list[str]:
+        """The limits that it is known to exceed."""
+        limits = budget.model_dump(exclude_none=True)
+        return [key for key, amount in self.spent().items() if (amount or 0) > limits.get(key, math.inf)]
+
+    def fits(self, budget: Budget) -> bool | None:
+        """None without a budget, or where something that it limits was not measured."""
+        limits = budget.model_dump(exclude_none=True)
+        unknown = not limits or any(self.spent()[key] is None for key in limits)
+        return False if self.over(budget) else None if unknown else True
 
 
 class DataSummary(BaseModel):
@@ -194,6 +236,10 @@ class Results(BaseModel):
     @property
     def failed(self) -> bool:
         return any(row.errors for row in self.rows)
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        return import_module("archbench.report.saved").as_html(self)
 
 
 def flatten(values: dict[str, Any], above: str = "") -> dict[str, Any]:

@@ -13,9 +13,10 @@ from torch.utils.benchmark import Timer
 
 from archbench.latency.session import Contender, Session
 from archbench.latency.statistics import ratio
-from archbench.runs.timing import drawn_picture
-from archbench.runtimes.eager import Prepared
+from archbench.runs.workshop import drawn_picture
+from archbench.runtimes.batchnorm import settle
 from archbench.runtimes.machine import Machine
+from archbench.runtimes.prepared import Prepared
 from archbench.suite.schema import Conditions, Latency
 
 machine, picture, source = Machine.choose(Conditions()), drawn_picture(), {}
@@ -24,7 +25,7 @@ exec(MODEL.format(layers=LAYERS), source)
 
 def load():
     prepared = Prepared(source["build"](), SIZE, machine, None)
-    prepared.settle(picture)
+    settle(prepared.model, prepared.inputs([picture]))
     return prepared
 
 

@@ -25,7 +25,10 @@ from archbench.progress import Progress
 # The layers that the working tree adds, by case. With the stem, one layer is about 4% of the time.
 ADDED = {"unchanged": 0, "slower": 1}
 REGRESSED = 10
-TEST = f"def test_net(benchmark_model):\n    benchmark_model('net.py:build', size={SIZE})\n"
+TEST = """
+def test_net(benchmark_model):
+    benchmark_model("net.py:build", size={}, fold_batchnorm=False)
+"""
 
 
 def run_pytest(options):
@@ -83,12 +86,15 @@ if __name__ == "__main__":
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--machine", choices=["quiet", "bursty"], default="quiet")
     parser.add_argument("--case", choices=ADDED, help="only this one")
+    parser.add_argument("--size", type=int, default=SIZE)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary, neighbour(options.machine == "bursty"):
         root = Path(temporary)
         (root / "net.py").write_text(MODEL.format(layers=LAYERS))
-        (root / "s.yaml").write_text(f"models: [net.py:build]\nconditions: {{size: {SIZE}}}")
-        (root / "test_net.py").write_text(TEST)
+        (root / "s.yaml").write_text(
+            f"models: [net.py:build]\nconditions: {{size: {options.size}, fold_batchnorm: false}}"
+        )
+        (root / "test_net.py").write_text(TEST.format(options.size))
         for words in (
             ["init"],
             ["add", "."],

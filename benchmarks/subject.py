@@ -15,7 +15,7 @@ def build():
 
     return nn.Sequential(nn.Conv2d(3, 32, 4, stride=4), *(layer() for _ in range({layers})))
 """
-LAYERS, SIZE = 24, 256
+LAYERS, SIZE = 24, 384
 
 NEIGHBOUR = """
 import random, time, numpy

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 import archbench
-from archbench.runtimes.eager import Prepared
 from archbench.runtimes.machine import Machine
+from archbench.runtimes.prepare import prepare
+from archbench.runtimes.prepared import Prepared
 from archbench.suite.schema import Conditions
 from archbench_zoo import MODELS, Targets
 
@@ -67,9 +68,8 @@ def test_tf32_is_only_for_the_row_that_asks(gpu):
 
 
 def test_a_graph_gives_the_outputs_of_eager_calls(gpu):
-    prepared = Prepared(
-        archbench.create_model("yolo-elwnet", width=0.25), 64, replace(gpu, cuda_graphs=True), None
-    )
+    model, picture = archbench.create_model("yolo-elwnet", width=0.25), np.zeros((8, 8, 3), np.uint8)
+    prepared = prepare(model, 64, replace(gpu, cuda_graphs=True), None, picture, batch=2)
     with torch.inference_mode():
         for _ in range(2):
             pictures = torch.rand(2, 3, 64, 64, device="cuda")
@@ -89,3 +89,22 @@ def test_precisions_memory_nvml_and_running_out_of_memory(cli, suite):
         and "Lower its batch" in huge["errors"]["latency"]
     )
     assert results["conditions"]["latency"]["gpu"]["clock_mhz"]["low"] > 0 and whole["joules"] > 0
+
+
+@pytest.mark.parametrize(
+    ("runtime", "precision", "provider"),
+    [
+        ("torch.compile", "fp16", None),
+        *(("onnxruntime", precision, "CUDA") for precision in ("fp32", "fp16")),
+        *(("tensorrt", precision, "Tensorrt") for precision in ("tf32", "fp16", "int8")),
+    ],
+)
+def test_the_other_runtimes(cli, suite, scenes, runtime, precision, provider):
+    if (
+        provider
+        and f"{provider}ExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers()
+    ):
+        pytest.skip("needs onnxruntime-gpu")
+    file = suite(f"[{{model: yolov5n, size: 64, runtime: {runtime}, precision: {precision}}}]")
+    (row,) = cli("run", file, "--data", scenes, "--device", "cuda", "--json").json["rows"]
+    assert not row["not_measured"] and bool(row["export"]) == bool(provider)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from archbench import InputError
 from archbench.boxes import Truth
-from archbench.data.augment import augment
+from archbench.data.augment import Labelled, augment
 from archbench.data.dataset import Sample
 from archbench.data.folder import open_dataset
 from archbench.data.pictures import read_picture
@@ -206,7 +206,7 @@ def test_augmented_boxes_follow_the_pixels(seed):
     picture[30:100, 40:130, 0] = 255
     truth = Truth(box, np.array([0]), box)
     settings = Augment(scale=(0.25, 2), aspect=0.3, flip_vertical=0.5, hue=0, saturation=0, value=0)
-    canvas, moved = augment(picture, truth, 96, settings, np.random.default_rng(seed))
+    canvas, moved = augment([Labelled(picture, (300, 120), truth)], 96, settings, np.random.default_rng(seed))
     rows, columns = np.nonzero(canvas[..., 0].astype(int) - canvas[..., 1] > 127)
     assert canvas.shape == (96, 96, 3)
     if len(moved.boxes):
@@ -218,6 +218,24 @@ def test_augmented_boxes_follow_the_pixels(seed):
         assert min(len(set(rows)), len(set(columns))) <= 1
 
 
+@given(st.integers(0, 2**32))
+def test_a_mosaic_keeps_each_box_on_its_own_pictures_pixels(seed):
+    parts, box = [], np.array([[40.0, 30, 130, 100]])
+    for number in range(4):
+        picture = np.zeros((120, 160, 3), np.uint8)
+        picture[30:100, 40:130] = 255, 60 * number, 0
+        parts.append(Labelled(picture, (160, 120), Truth(box, np.array([number]), box[:0])))
+    settings = Augment(flip_vertical=0.5, hue=0, saturation=0, value=0)
+    canvas, moved = augment(parts, 160, settings, np.random.default_rng(seed))
+    objects = canvas[..., 0].astype(int) - canvas[..., 2] > 250
+    for found, number in zip(moved.boxes, moved.labels, strict=True):
+        rows, columns = np.nonzero(objects & (abs(canvas[..., 1].astype(int) - 60 * number) < 5))
+        assert found == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1.5)
+    for left, top, right, bottom in np.vstack([moved.boxes, moved.ignored]):
+        objects[int(top) : int(bottom) + 1, int(left) : int(right) + 1] = False
+    assert objects.sum() <= 4 * 120  # nothing but slivers of one pixel is left as background
+
+
 def test_two_flips_and_nothing_else_give_the_four_versions_of_a_picture():
     picture = np.random.default_rng(0).integers(0, 256, (32, 64, 3), np.uint8)
     truth, settings = (
@@ -225,7 +243,10 @@ def test_two_flips_and_nothing_else_give_the_four_versions_of_a_picture():
         load("helmets")[0].train.augment,
     )
     seen = {
-        augment(picture, truth, 64, settings, np.random.default_rng(n))[0][16:48].tobytes() for n in range(30)
+        augment([Labelled(picture, (64, 32), truth)], 64, settings, np.random.default_rng(n))[0][
+            16:48
+        ].tobytes()
+        for n in range(30)
     }
     assert seen == {picture[::down, ::across].tobytes() for down in (1, -1) for across in (1, -1)}
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import archbench
-from archbench.models.source import resolve
+from archbench.models.resolve import resolve
 
 NET = "from torch import nn\n{}\ndef build():\n    {}\n    return nn.Conv2d(3, WIDTH, 1, bias=False)\n"
 

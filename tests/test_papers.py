@@ -10,7 +10,7 @@ from torch import nn
 
 import archbench
 from archbench import cost
-from archbench.models.source import resolve
+from archbench.models.resolve import resolve
 from archbench.runs import collect
 from archbench.verify import findings
 from archbench_zoo import MODELS, Entry

@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import batched_nms
 
 import archbench
-from archbench.runtimes.eager import Prepared
+from archbench.runtimes.batchnorm import Folded, fold, settle
 from archbench.runtimes.machine import Machine
+from archbench.runtimes.prepared import Prepared
 from archbench.runtimes.suppression import Suppression
 from archbench.suite.schema import Conditions
 
@@ -56,7 +58,7 @@ def test_settling_keeps_an_untrained_models_activations_alive():
     picture = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
     pictures = torch.from_numpy(picture).permute(2, 0, 1)[None] / 255
     assert prepared.model.backbone(pictures)[-1].std() < 1e-6
-    prepared.settle(picture)
+    settle(prepared.model, pictures)
     assert 0.1 < prepared.model.backbone(pictures)[-1].std() < 10
 
 
@@ -69,3 +71,49 @@ def test_settings_apply_and_are_put_back():
     with Machine.choose(Conditions(device="cpu", threads=3)).settings():
         assert state() == (3, False, True)
     assert state() == before
+
+
+def test_a_models_classes_are_merged_and_dropped_before_nms():
+    boxes = torch.tensor([[0.0, 0, 9, 9], [0, 0, 9, 10]])
+    scores = torch.tensor([[0.9, 0.1, 0.5], [0.8, 0.6, 0.2]])
+    assert Suppression(0, 0.5, 9, meanings=(-1, 1, 1))(boxes, scores).tolist() == [
+        pytest.approx([0, 0, 9, 10, 0.6, 1])
+    ]
+
+
+class Tangled(torch.nn.Module):
+    """Only the first BatchNorm is the one reader of its convolution."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolutions = torch.nn.ModuleList(torch.nn.Conv2d(3, 3, 1) for _ in range(5))
+        self.norms = torch.nn.ModuleList(torch.nn.BatchNorm2d(3) for _ in range(5))
+        self.alias = [self.norms[0]]
+
+    def forward(self, x):
+        plain, shortcut, twice, returned, changed = self.convolutions
+        x = self.alias[0](plain(x))
+        x = self.norms[1](y := shortcut(x)) + y
+        x = twice(self.norms[2](twice(x)))
+        x = self.norms[3](y := returned(x))
+        return self.norms[4](changed(x).relu_()), y
+
+
+@pytest.mark.parametrize(
+    ("build", "left"),
+    [
+        (Tangled, 4),
+        (lambda: archbench.create_model("yolo-elwnet", width=0.125), 0),
+        (lambda: timm.create_model("tf_mobilenetv3_small_075", features_only=True), 0),
+    ],
+)
+def test_folding_changes_no_output(build, left):
+    torch.manual_seed(0)
+    model, pictures = build(), torch.rand(4, 3, 64, 64)
+    for _ in range(3):
+        model(pictures)
+    expected = model.eval()(pictures)
+    fold(model, pictures[:1])
+    torch.testing.assert_close(model(pictures), expected, rtol=1e-4, atol=1e-4)
+    assert sum(isinstance(layer, torch.nn.BatchNorm2d) for layer in model.modules()) == left
+    assert any(isinstance(layer, Folded) for layer in model.modules())

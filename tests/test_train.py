@@ -1,19 +1,25 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
 import torch
 
 import archbench
+from archbench.data import dataset
+from archbench.data.augment import reach
+from archbench.data.cache import PictureCache
 from archbench.data.folder import open_dataset
 from archbench.runtimes.machine import Machine
 from archbench.suite.load import load
 from archbench.suite.schema import Conditions, Data, Train
-from archbench.train import Trainer, anchors_of, finished_epochs, loop
+from archbench.train import Trainer, anchors_of, finished_epochs
 from archbench.train.anchors import cluster
 from archbench.train.average import Average
 from archbench.train.batches import Batches
 from archbench.train.schedule import batches_a_step, learning_rate, make_optimizer, tune
+from archbench_zoo import Targets
+from archbench_zoo.heads import HEADS
 from user_nets import Guesser
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -27,7 +33,7 @@ def samples(scenes, tmp_path_factory):
 def trainer(samples, device="cpu", build=lambda: Guesser(2), **recipe):
     torch.manual_seed(0)
     settings = Train(**{"epochs": 3, "batch": 8, "precision": "fp32", **recipe})
-    return Trainer(build(), samples, 64, settings, Machine.choose(Conditions(device=device)))
+    return Trainer(build(), Batches(samples, 64, settings), Machine.choose(Conditions(device=device)))
 
 
 def scripted(*values):
@@ -55,12 +61,65 @@ def test_cosine_warms_up_and_falls():
 
 
 def test_batches_depend_on_seed_and_epoch_and_not_on_workers(samples):
-    def epoch(number, seed=0, ahead=False):
-        return list(Batches(samples, 32, Train(batch=5, seed=seed), ahead=ahead).epoch(number))
+    def epoch(number, seed=0, workers=0):
+        recipe = Train(batch=5, seed=seed, augment={"mosaic": 0.5})
+        return list(Batches(samples, 32, recipe).stream(range(number, number + 1), workers))
 
     assert len(epoch(1)) == 3
-    torch.testing.assert_close(epoch(1), epoch(1, ahead=True), rtol=0, atol=0)
+    torch.testing.assert_close(epoch(1), epoch(1, workers=2), rtol=0, atol=0)
     assert not epoch(1)[0][0].equal(epoch(2)[0][0]) and not epoch(1)[0][0].equal(epoch(1, seed=1)[0][0])
+
+
+@pytest.mark.parametrize(
+    ("size", "most_bytes"), [(24, 10**9), (24, 70_000), (64, 10**9), (300, 10**9), (24, 0)]
+)
+def test_the_cache_changes_no_pixel_and_keeps_its_bound(samples, tmp_path, monkeypatch, size, most_bytes):
+    recipe = Train(batch=4, augment={"mosaic": 0.5, "scale": (0.25, 1.5), "aspect": 0.2})
+    expected = list(Batches(samples, 24, recipe).stream(range(1, 4)))
+    cache = PictureCache(samples, reach(size, recipe.augment), tmp_path, most_bytes)
+    cache.fill()
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= min(
+        most_bytes, 16 * 3 * (11 * size // 2) ** 2
+    )
+    if most_bytes == 10**9:
+        monkeypatch.setattr(dataset, "read_picture", None)  # nothing is decoded again
+    cached = Batches(samples, 24, recipe, pickle.loads(pickle.dumps(cache)))
+    torch.testing.assert_close(list(cached.stream(range(1, 4))), expected, rtol=0, atol=0)
+
+
+def test_a_picture_that_changes_during_a_run_is_not_trained_on(samples, tmp_path):
+    with pytest.raises(ValueError, match="has changed since the run began"):
+        PictureCache([samples[0]._replace(file=samples[1].file)], 64, tmp_path, 10**9).fill()
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("box_loss", ["giou", "ciou", "siou"])
+def test_no_loss_reads_a_tensors_values_on_the_host(head, box_loss):
+    """On a GPU that would be a wait. The device `meta` has no values, so there it raises."""
+    with torch.device("meta"):
+        model = archbench.create_model("yolov3-tiny", width=0.125, head=head, box_loss=box_loss)
+        targets = Targets(torch.zeros(2, 5, 4), torch.zeros(2, 5, dtype=torch.int64), torch.zeros(2, 1, 4))
+        assert (
+            model.loss([torch.empty_like(raw) for raw in model(torch.zeros(2, 3, 64, 64))], targets).shape
+            == ()
+        )
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda outputs, _: {"box": outputs.sum()}, "not a dict"),
+        (lambda outputs, _: outputs.sum((1, 2)), r"not the shape \(8,\)"),
+        (lambda outputs, _: outputs.detach().sum(), "does not depend on the weights"),
+        (lambda outputs, _: outputs.sum() * math.nan, "on the first batch, before any step"),
+        (lambda outputs, _: (0 * outputs).sqrt().sum(), "diverged by step 2, at a rate of"),
+    ],
+)
+def test_a_loss_that_is_wrong_says_how(samples, tmp_path, loss, message):
+    fitting = trainer(samples)
+    fitting.model.loss = loss
+    with pytest.raises((TypeError, FloatingPointError), match=message):
+        fitting.fit(scripted(0), tmp_path / "a")
 
 
 def test_the_best_epoch_is_kept_and_not_the_last(samples, tmp_path):
@@ -74,8 +133,7 @@ def test_the_best_epoch_is_kept_and_not_the_last(samples, tmp_path):
 @pytest.mark.parametrize(
     "recipe", [{}, {"optimizer": "sgd", "ema": 0.9999, "effective_batch": 24, "warmup": 0.5}]
 )
-def test_an_interrupted_training_ends_as_an_unbroken_one(samples, tmp_path, monkeypatch, device, recipe):
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+def test_an_interrupted_training_ends_as_an_unbroken_one(samples, tmp_path, device, recipe):
     unbroken = trainer(samples, device, **recipe).fit(scripted(1, 2, 3), tmp_path / "a")
     with pytest.raises(KeyboardInterrupt):
         trainer(samples, device, **recipe).fit(scripted(1), tmp_path / "b")
@@ -97,7 +155,7 @@ def test_bf16_gives_nearly_the_loss_of_fp32(samples, tmp_path, device):
 
     losses = [
         trainer(samples, device, build, epochs=1, precision=precision)
-        .fit(scripted(0), tmp_path / "a")
+        .fit(scripted(0), tmp_path / precision)
         .history[0]["loss"]
         for precision in ("fp32", "bf16")
     ]
@@ -149,7 +207,8 @@ def test_the_average_in_closed_form():
 def test_the_averaged_weights_are_kept_and_do_not_steer_training(samples, tmp_path):
     plain, averaged = (trainer(samples, ema=ema) for ema in (0, 0.9999))
     kept = [
-        t.fit(scripted(1, 2, 3), tmp_path / "a").best_weights["layers.0.weight"] for t in (plain, averaged)
+        t.fit(scripted(1, 2, 3), tmp_path / str(id(t))).best_weights["layers.0.weight"]
+        for t in (plain, averaged)
     ]
     assert averaged.model.layers[0].weight.equal(plain.model.layers[0].weight)
     assert kept[1].equal(averaged.average.weights["layers.0.weight"]) and not kept[0].equal(kept[1])

@@ -1,5 +1,7 @@
 """Models as a user would write them. The `project` fixture copies this file to nets.py."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 
@@ -58,3 +60,36 @@ class Autoencoder(Guesser):
 class Exits(nn.Module):
     def forward(self, pictures):
         raise SystemExit(0)
+
+
+class Pyramid(nn.Module):
+    """A backbone with maps at strides 4 to 32."""
+
+    def __init__(self, width=1.0, levels=4):
+        super().__init__()
+        sides = [3, *(int(16 * width) + n for n in range(levels))]
+        self.stages = nn.ModuleList(
+            nn.Conv2d(a, b, 2 if a > 3 else 4, 2 if a > 3 else 4) for a, b in pairwise(sides)
+        )
+        nn.init.constant_(self.stages[0].weight, 0.25)
+
+    def forward(self, x):
+        return [x := stage(x) for stage in self.stages]
+
+
+class Colours(nn.Module):
+    """Trained by hand: class n is the box around the pixels in which only channel n is bright."""
+
+    def __init__(self, num_classes=3):
+        super().__init__()
+        self.mix = nn.Conv2d(3, num_classes, 1, bias=False)
+        self.mix.weight.data = (2 * torch.eye(3) - 1)[:num_classes, :, None, None]
+
+    def forward(self, pictures):
+        return self.mix(pictures)
+
+    def decode(self, maps):
+        found, places = maps > 0.5, torch.arange(maps.shape[-1], device=maps.device)
+        ends = [torch.where(found.any(axis), places, far) for far in (999, -1) for axis in (2, 3)]
+        boxes = torch.stack([*(end.amin(2) for end in ends[:2]), *(end.amax(2) + 1 for end in ends[2:])], -1)
+        return boxes.float(), torch.diag_embed(0.9 * found.any(3).any(2))

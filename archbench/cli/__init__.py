@@ -7,9 +7,11 @@ from typing import Annotated
 import typer
 
 from archbench import __version__
+from archbench.cli import store
 from archbench.cli.data import data
 from archbench.cli.detect import detect
 from archbench.cli.gate import gate
+from archbench.cli.init import init
 from archbench.cli.models import models
 from archbench.cli.profile import profile
 from archbench.cli.report import report
@@ -18,8 +20,9 @@ from archbench.cli.score import score
 from archbench.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (run, report, models, profile, verify, data, score, detect, gate):
+for command in (init, run, report, models, profile, verify, data, score, detect, gate):
     app.command()(command)
+app.add_typer(store.app, name="store")
 
 
 def _print_version(asked: bool) -> None:

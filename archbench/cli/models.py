@@ -12,7 +12,7 @@ def models(
 ) -> None:
     """List the models of the zoo."""
     with working():
-        from archbench.models.source import list_models
+        from archbench.models.registry import list_models
         from archbench.report.blocks import Table, text_column
         from archbench.report.formats.terminal import show
 

@@ -6,7 +6,7 @@ from archbench.cli.console import DEVICE_HELP, FAILED, AsJson, plain_console, pr
 
 
 def profile(
-    model: Annotated[str, typer.Argument(help="A zoo name, or path/to/file.py:callable.")],
+    model: Annotated[str, typer.Argument(help="A zoo name, file.py:callable, timm:NAME, an .onnx file, ...")],
     size: Annotated[int, typer.Option(min=1, max=8192, help="The side of the square input.")] = 416,
     classes: Annotated[
         int, typer.Option(min=1, help="Passed as num_classes to a builder that takes it.")
@@ -16,7 +16,10 @@ def profile(
         bool, typer.Option("--layers", help="Show each stage's shape, parameters and MACs.")
     ] = False,
     device: Annotated[str, typer.Option(help=DEVICE_HELP)] = "auto",
-    precision: Annotated[str, typer.Option(help="fp32, tf32, fp16 or bf16.")] = "fp32",
+    runtime: Annotated[
+        str, typer.Option(help="torch, torch.compile, onnxruntime, tensorrt or openvino.")
+    ] = "torch",
+    precision: Annotated[str, typer.Option(help="fp32, tf32, fp16, bf16 or int8.")] = "fp32",
     batch: Annotated[int, typer.Option(min=1, help="Pictures in each call.")] = 1,
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads.", show_default="torch's")] = None,
     as_json: AsJson = False,
@@ -33,13 +36,24 @@ def profile(
             "size": size,
             "device": device,
             "threads": threads,
+            "runtime": runtime,
             "precision": precision,
             "batch": batch,
         }
         results = profile_run(model, conditions, classes, f"{only},cost" if layers else only, progress)
     row = results.rows[0]
     if as_json:
-        shown = {"name", "model", "arguments", "size", "precision", "batch", "not_measured", "errors"}
+        shown = {
+            "name",
+            "model",
+            "arguments",
+            "size",
+            "runtime",
+            "precision",
+            "batch",
+            "not_measured",
+            "errors",
+        }
         fields = row.model_dump(mode="json", include={*shown, *Cost.model_fields, *Speed.model_fields})
         fields["not_measured"].pop("accuracy")
         print_json({**fields, "conditions": results.conditions, "warnings": results.warnings})

@@ -48,6 +48,7 @@ def run(
     download: Annotated[
         bool, typer.Option("--download", help="Fetch KITTI (12 GB) if it is not there.")
     ] = False,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Train and measure in jobs on Slurm.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Measure a suite's models, and write results.json, the reports and the chart."""
@@ -64,6 +65,7 @@ def run(
             store=store,
             fresh=steps("--fresh", fresh or (), FRESH),
             download=download,
+            slurm=slurm,
         )
 
         from archbench.api import carry_out

@@ -2,5 +2,6 @@
 
 from archbench.cost.conventions import flops_as
 from archbench.cost.count import count
+from archbench.cost.onnx import count as count_onnx
 
-__all__ = ["count", "flops_as"]
+__all__ = ["count", "count_onnx", "flops_as"]

@@ -1,33 +1,77 @@
-"""Random scale, aspect, position, flips and colour for a training picture."""
+"""Random scale, aspect, position, mosaics, flips and colour for a training picture."""
 
-from typing import cast
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
 
-from archbench.boxes import Floats, Picture, Truth
-from archbench.data.letterbox import Placement, fit
+from archbench.boxes import Floats, Picture, Truth, areas_of
+from archbench.data.letterbox import Placement, Sides, Window, blank, fit
 from archbench.suite.schema import Augment
+
+LEAST_SHOWN = 0.25  # of an object that a mosaic cuts; a smaller piece is neither object nor background
+
+
+class Labelled(NamedTuple):
+    picture: Picture  # perhaps halved
+    sides: Sides  # of the original, which the boxes are in
+    truth: Truth
+
+
+def reach(size: int, settings: Augment) -> float:
+    """A picture whose longer side is this long is large enough for every draw."""
+    return size * max(1, settings.scale[1] * (1 + settings.aspect) / (1 - settings.aspect))
 
 
 def augment(
-    picture: Picture, truth: Truth, size: int, settings: Augment, random: np.random.Generator
+    parts: Sequence[Labelled], size: int, settings: Augment, random: np.random.Generator
 ) -> tuple[Picture, Truth]:
-    """Boxes are clipped to the canvas, and dropped if that leaves a side of one pixel or less."""
-    height, width = picture.shape[:2]
-    across, down = random.uniform(1 - settings.aspect, 1 + settings.aspect, 2)
-    resized = fit(width * across, height * down, size * random.uniform(*settings.scale))
-    x, y = (round((0.5 + (random.random() - 0.5) * settings.shift) * (size - side)) for side in resized)
-    placement = Placement((width, height), resized, (x, y), size)
-    canvas = placement.draw(picture)
-    boxes, ignored = placement.to_canvas(truth.boxes), placement.to_canvas(truth.ignored)
+    """One picture, or a mosaic that shows a piece of each of four at its usual scale.
+
+    Boxes are clipped, and dropped if that leaves a side of one pixel or less.
+    """
+    canvas, windows = blank(size), [(0, 0, size, size)]
+    if parts[1:]:
+        x, y = (size * random.uniform(0.25, 0.75, 2)).astype(int).tolist()
+        windows = [(0, 0, x, y), (x, 0, size, y), (0, y, x, size), (x, y, size, size)]
+    least = LEAST_SHOWN if parts[1:] else 0
+    truths = [_draw(*pair, canvas, least, settings, random) for pair in zip(parts, windows, strict=True)]
+    boxes, labels, ignored = (
+        np.concatenate(column) for column in zip(*(vars(t).values() for t in truths), strict=True)
+    )
     for axis, chance in enumerate((settings.flip, settings.flip_vertical)):
         if random.random() < chance:
             canvas = cast(Picture, cv2.flip(canvas, 1 - axis))
             boxes, ignored = _mirror(boxes, size, axis), _mirror(ignored, size, axis)
     gains = 1 + random.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.value)
-    kept = (boxes[:, 2:] - boxes[:, :2] > 1).all(1)
-    return _recolour(canvas, gains), Truth(boxes[kept], truth.labels[kept], ignored)
+    return _recolour(canvas, gains), Truth(boxes, labels, ignored)
+
+
+def _draw(
+    part: Labelled,
+    window: Window,
+    canvas: Picture,
+    least: float,
+    settings: Augment,
+    random: np.random.Generator,
+) -> Truth:
+    size, (width, height), truth = len(canvas), part.sides, part.truth
+    across, down = random.uniform(1 - settings.aspect, 1 + settings.aspect, 2)
+    resized = fit(width * across, height * down, size * random.uniform(*settings.scale))
+    x, y = (
+        start + round((0.5 + (random.random() - 0.5) * settings.shift) * (end - start - side))
+        for start, end, side in zip(window[:2], window[2:], resized, strict=True)
+    )
+    placement = Placement(part.sides, resized, (x, y), size)
+    placement.draw(part.picture, canvas, window)
+    whole = placement.to_canvas(truth.boxes)
+    boxes, ignored = (
+        own.clip(window[:2] * 2, window[2:] * 2) for own in (whole, placement.to_canvas(truth.ignored))
+    )
+    seen = (boxes[:, 2:] - boxes[:, :2] > 1).all(1)
+    kept = seen & (areas_of(boxes) >= least * areas_of(whole))
+    return Truth(boxes[kept], truth.labels[kept], np.concatenate([ignored, boxes[seen & ~kept]]))
 
 
 def _mirror(boxes: Floats, size: int, axis: int) -> Floats:

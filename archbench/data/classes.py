@@ -52,4 +52,5 @@ def classify(written: Written, merge: Merge | None) -> tuple[tuple[str, ...], di
             problems.add(kind, written.file_of(entry), detail)
     labels = new[objects.labels]
     objects = replace(objects, labels=labels, kinds=np.where(labels == ANY_CLASS, REGION, objects.kinds))
+    numbers |= {name.casefold(): number for number, name in enumerate(merge)}
     return tuple(merge), numbers, objects.where(labels != DROPPED)

@@ -11,6 +11,7 @@ import numpy as np
 from archbench.boxes import REGION, Objects, Picture, Truth
 from archbench.data.pictures import read_picture
 from archbench.data.problems import Problems
+from archbench.data.written import Written
 
 
 class Sample(NamedTuple):
@@ -31,8 +32,9 @@ class Sample(NamedTuple):
     def truth(self) -> Truth:
         return self.objects.truth(self.number)
 
-    def picture(self) -> Picture:
-        return read_picture(self.path, upright=self.upright)
+    def picture(self, *, checked: bool = False) -> Picture:
+        """What is stored under the dataset's digest must be `checked` to be that picture still."""
+        return read_picture(self.path, upright=self.upright, digest=self.digest if checked else None)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,13 @@ class Dataset:
     split_method: str
     problems: Problems
     objects: Objects
-    entries: int  # pictures, with those that were left out
+    written: Written
+    numbers: Mapping[str, int]  # the class of each case-folded name, the labels' own and the suite's
+
+    @property
+    def entries(self) -> int:
+        """Pictures, with those that were left out."""
+        return len(self.written.entries)
 
     def objects_of(self, split: str) -> Objects:
         return self.objects.of_pictures([sample.number for sample in self.splits[split]], self.entries)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from archbench.data.street import draw_scene
-from archbench.files import replacing
+from archbench.files import lock, replacing
 from archbench.progress import Advance, Progress, unwatched
 
 VERSION = 1  # raise it when the scenes change, so that stores draw them anew
@@ -17,9 +17,10 @@ COUNTS = {"train": 1000, "val": 100, "test": 200}
 def drawn(store: Path, progress: Progress) -> Path:
     """The store's copy, drawn on first use."""
     root = store / "data" / f"generated-{VERSION}" / "demo"
-    if not root.is_dir():
-        with progress.task("Drawing the demo pictures") as advance:
-            write_demo(root, advance=advance)
+    with lock(root):
+        if not root.is_dir():
+            with progress.task("Drawing the demo pictures") as advance:
+                write_demo(root, advance=advance)
     return root
 
 

@@ -72,7 +72,7 @@ def size_and_upright(entry: Entry, facts: pictures.Facts) -> tuple[tuple[int, in
 
 
 def assemble(written: Written, facts: Sequence[pictures.Facts | None], settings: Data) -> Dataset:
-    classes, _, objects = classify(written, settings.classes)
+    classes, numbers, objects = classify(written, settings.classes)
     root, entries = written.root.resolve(), written.entries
     shapes = {n: size_and_upright(entries[n], known) for n, known in enumerate(facts) if known}
     sizes = np.zeros((len(entries), 2))
@@ -92,7 +92,7 @@ def assemble(written: Written, facts: Sequence[pictures.Facts | None], settings:
     ]
     splits, method = divide(samples, written.lists, settings.split, written.problems)
     return Dataset(
-        root.name, written.format, classes, splits, method, written.problems, objects, len(entries)
+        root.name, written.format, classes, splits, method, written.problems, objects, written, numbers
     )
 
 

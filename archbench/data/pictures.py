@@ -24,11 +24,12 @@ class Facts(Struct, array_like=True, gc=False):
     digest: str
 
 
-def read_picture(path: Path, *, upright: bool = True) -> Picture:
+def read_picture(path: Path, *, upright: bool = True, digest: str | None = None) -> Picture:
     """8-bit RGB, whatever the file holds."""
-    return _decode(
-        path.read_bytes(), cv2.IMREAD_COLOR_RGB | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
-    )
+    content = path.read_bytes()
+    if digest and hashlib.sha256(content).hexdigest() != digest:
+        raise ValueError(f"{path} has changed since the run began; run the command again")
+    return _decode(content, cv2.IMREAD_COLOR_RGB | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION))
 
 
 def check_picture(content: bytes) -> Facts:

@@ -3,7 +3,6 @@
 import gc
 import random
 import sys
-import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,19 +13,20 @@ from typing import Any
 import torch
 
 from archbench.cost.counters import COUNTERS
+from archbench.errors import InputError
 from archbench.gate.imports import strays
 from archbench.gate.worker import Order, Side
 from archbench.installed import is_library
-from archbench.latency.sampler import warm_up
-from archbench.models.source import DEFAULT_CLASSES, resolve, split_file
+from archbench.latency.sampler import HANDOVER_SECONDS, refilled, warm_up
+from archbench.models.resolve import imported, resolve
+from archbench.models.source import DEFAULT_CLASSES
 from archbench.runs.context import describe_conditions
+from archbench.runs.fitting import obstacle
 from archbench.runs.rows import Subject
-from archbench.runs.timing import contender, drawn_picture
+from archbench.runs.workshop import Workshop
 from archbench.runtimes.footprint import footprint
 from archbench.runtimes.machine import Machine
-
-# The other side's threads spin for a few milliseconds after its turn, and have emptied the caches.
-HANDOVER_SECONDS = 0.01
+from archbench.runtimes.support import EXPORTED, check_installed
 
 
 class Measurer:
@@ -38,12 +38,17 @@ class Measurer:
         self._settings.enter_context(self.machine.settings())
         self._padding = _shift_memory()
 
-        model = row.model
-        if isinstance(model, str) and (named := split_file(model)):
-            file = order.folder / Path(named[0]).expanduser()
-            model = f"{order.trees.in_base(file) if side == 'base' else file}:{named[1] or ''}"
+        def locate(key: str, path: str) -> Path:
+            file = order.folders.get(key, order.folders["model"]) / Path(path).expanduser()
+            return order.trees.in_base(file) if side == "base" else file
+
+        if reason := obstacle(row, self.machine.device.type, order.suite):
+            raise InputError(reason)
+        check_installed(row.runtime, row.precision, self.machine.device.type)
         classes = len(order.suite.data.classes or ()) or DEFAULT_CLASSES
-        source = replace(resolve(model, row.arguments).with_classes(classes), single_use=True)
+        registered = imported(locate("imports", file) for file in order.suite.imports)
+        source = resolve(row.model, row.arguments, locate, registered)
+        source = replace(source.offered(num_classes=classes, input_size=row.size), single_use=True)
         self.subject = Subject(row, source, row.size, classes, not_detector="only its forward pass is timed")
 
     def describe(self) -> dict[str, Any]:
@@ -55,7 +60,10 @@ class Measurer:
             raise RuntimeError(subject.error)
         cost = subject.cost(skipped=COUNTERS)
         self.load()
-        modules = [*sys.modules.values(), *(subject.source.file.modules if subject.source.file else ())]
+        modules = [
+            *sys.modules.values(),
+            *(m for part in subject.source.parts if part.file for m in part.file.modules),
+        ]
         if found := strays(filter(None, modules), self.order.trees, self.tree):
             raise RuntimeError(
                 f"both sides would import the same copy of {found[0]}. Uninstall that copy, or install this "
@@ -65,18 +73,19 @@ class Measurer:
         return {
             "params": cost.params,
             "macs": cost.macs,
-            "memory_mb": footprint(self.prepared, self.pictures).peak / 1e6,
+            "memory_mb": (peak := footprint(self.prepared, self.pictures).peak) and peak / 1e6,
             "own_code": home.is_relative_to(self.tree) and not is_library(home),
-            "in_zoo": subject.source.in_zoo,
-            "conditions": describe_conditions(self.order.suite, self.machine),
+            "from_library": subject.source.from_library,
+            "conditions": describe_conditions(self.order.suite, self.machine, [subject]),
         }
 
     def load(self) -> None:
         subject, suite = self.subject, self.order.suite
         if suite.gate.metric == "pipeline":
             subject.not_detector = None
+        if suite.gate.metric == "pipeline" or subject.row.runtime in EXPORTED:  # whose key is its identity
             subject.examine()
-        entered = contender(subject, subject.build, False, suite, self.machine, drawn_picture())
+        entered = Workshop(suite, self.machine, self.order.exports).contender(subject, subject.build, False)
         self.prepared, self.pictures = entered.load(), entered.pictures
         self._settings.enter_context(self.machine.settings())  # again, in case a builder has changed one
         gc.freeze()
@@ -87,22 +96,15 @@ class Measurer:
 
     def turn(self) -> float:
         """Seconds."""
-        self._take_over()
-        seconds = self.prepared.time(self.pictures)
+        gc.collect(0)
+        seconds = refilled(partial(self.prepared.time, self.pictures), HANDOVER_SECONDS)()
         return seconds.get(self.order.suite.gate.metric, seconds["forward"])
 
     def layers(self) -> Mapping[str, float]:
-        self._take_over()
+        self.turn()
         seconds = self.prepared.time_layers(self.pictures)
         steps = self.prepared.time(self.pictures) if self.prepared.suppression else {}
         return seconds | {f"({step})": steps[step] for step in steps.keys() - {"forward", "pipeline"}}
-
-    def _take_over(self) -> None:
-        gc.collect(0)
-        start = time.perf_counter()
-        self.prepared.time(self.pictures)
-        while time.perf_counter() - start < HANDOVER_SECONDS:
-            self.prepared.time(self.pictures)
 
 
 def _shift_memory() -> list[Any]:

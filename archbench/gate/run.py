@@ -1,7 +1,8 @@
 """A whole suite through the gate."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,13 @@ from archbench.latency.watch import HostWatch
 from archbench.progress import Progress
 from archbench.suite.load import load
 from archbench.suite.origin import Origin
-from archbench.suite.rows import Entry, expand
-from archbench.suite.schema import Budget, Limits, Suite
+from archbench.suite.rows import Entry, expand, is_pattern
+from archbench.suite.schema import NO_MODEL, Budget, Limits, Suite
 
 
 def gate(source: str, base: str, overrides: Sequence[str], progress: Progress) -> GateResult:
     suite, origin = load(source, overrides)
-    entries = expand(suite, origin)
+    entries = _rows(suite, origin)
     known = {name for entry in entries for name in (entry.name, entry.label)}
     for name in suite.gate.models.keys() - known:
         raise InputError(
@@ -34,7 +35,9 @@ def gate(source: str, base: str, overrides: Sequence[str], progress: Progress) -
         trees = export(Path(source).parent if Path(source).is_file() else Path(), base, Path(scratch))
         watch = HostWatch(0)
         for entry in entries:
-            order = Order(trees, suite, entry, origin.folder(*entry.model_key).resolve(), Path.cwd())
+            keys = {**entry.keys, "imports": ("imports",)}
+            folders = {name: origin.folder(*key).resolve() for name, key in keys.items()}
+            order = Order(trees, suite, entry, folders, Path(scratch, ".exports"), Path.cwd())
             with progress.task(entry.name) as advance:
                 trial = Trial(order, *_limits(suite, entry), advance)
                 try:
@@ -66,11 +69,25 @@ def gate(source: str, base: str, overrides: Sequence[str], progress: Progress) -
     )
 
 
+def _rows(suite: Suite, origin: Origin) -> list[Entry]:
+    """Models are timed with the weights that their builders give them."""
+
+    def matching(pattern: str, settings: Mapping[str, Any]) -> list[str] | None:
+        if not is_pattern(pattern):
+            return None
+        from archbench.models import registry  # which imports torch
+
+        return registry.matching(pattern, settings)
+
+    entries = [row for row in expand(suite, origin, matching) if row.model != NO_MODEL]
+    return [replace(row, weights=None, detections=None) for row in entries]
+
+
 def _limits(suite: Suite, entry: Entry) -> tuple[Limits, Budget]:
     """A row's own win over those of its model in a grid, and those over the suite's."""
     layers = [suite.gate, *filter(None, map(suite.gate.models.get, (entry.label, entry.name)))]
     limits: dict[str, Any] = {}
-    budget = suite.budget.model_dump()
+    budget = suite.budget.limits.model_dump()
     for layer in layers:
         limits |= {
             key: value for key in ("limit", "params", "macs") if (value := getattr(layer, key)) is not None
@@ -82,7 +99,7 @@ def _limits(suite: Suite, entry: Entry) -> tuple[Limits, Budget]:
 def _gone(trees: Trees, origin: Origin, overrides: Sequence[str], present: set[str]) -> list[GateRow]:
     """The rows that the base revision's own copy of the suite had. One that cannot be read has none."""
     try:
-        earlier = expand(*load(trees.in_base(origin.file), overrides)) if origin.file else []
+        earlier = _rows(*load(trees.in_base(origin.file), overrides)) if origin.file else []
     except InputError:
         return []
     reasons = ["The suite no longer has it."]

@@ -52,7 +52,7 @@ class Trial:
             return
         head, base = self.facts["head"], self.facts.get("base", {})
         row.params, row.macs = (Count(base=base.get(key), head=head[key]) for key in ("params", "macs"))
-        if not head["in_zoo"] and not (head["own_code"] and base.get("own_code", True)):
+        if not head["from_library"] and not (head["own_code"] and base.get("own_code", True)):
             raise Failure(
                 "base", "crash", "both sides would run the same file, which git does not track here"
             )
@@ -90,7 +90,9 @@ class Trial:
                     f"{title} grew from {base[key]:,} to {head[key]:,}; the limit is +{100 * allowed:g}%."
                 )
         for key, title in (("params", "parameters"), ("macs", "MACs"), ("memory_mb", "MB of memory")):
-            if (most := getattr(self.budget, key)) is not None and head[key] > most:
+            if (most := getattr(self.budget, key)) is not None and head[key] is None:
+                reasons.append(f"Its {title} cannot be measured on this runtime; remove that budget.")
+            elif most is not None and head[key] > most:
                 reasons.append(f"It has {head[key]:,.0f} {title}; the budget is {most:,.0f}.")
         self.row.reasons += reasons
         return bool(reasons)

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -27,7 +28,8 @@ class Order:
     trees: Trees
     suite: Suite
     row: Entry
-    folder: Path  # that the row's file is relative to, in the working tree
+    folders: Mapping[str, Path]  # by key, what the row's files are relative to in the working tree
+    exports: Path
     cwd: Path
 
 

@@ -16,6 +16,9 @@ MIN_ROUNDS, MAX_ROUNDS = 20, 2000
 LOOK_GROWTH = 1.25  # looking at the intervals after every round would stop at a lucky moment
 STABLE_WINDOW, STABLE_WITHIN = 3, 0.05
 MAX_WARMUP_SECONDS = 5.0
+HANDOVER_SECONDS = (
+    0.01  # the threads of another process or runtime spin for a few milliseconds after its turn
+)
 
 # Does the work once, and returns the seconds of each thing that it timed. One of them is "forward".
 Trial = Callable[[], Mapping[str, float]]
@@ -68,11 +71,15 @@ def sample(
     return results
 
 
-def refilled(trial: Trial) -> Trial:
-    """A turn: one call to refill the caches that the row before has emptied, and one that counts."""
+def refilled(trial: Trial, handover: float = 0.0, clock: Clock = time.perf_counter) -> Trial:
+    """A turn: calls for `handover` seconds, and at least one, to refill the caches that the row before has
+    emptied; then one that counts."""
 
     def turn() -> Mapping[str, float]:
+        end = clock() + handover
         trial()
+        while handover and clock() < end:
+            trial()
         return trial()
 
     return turn

@@ -12,13 +12,14 @@ import torch
 
 from archbench.boxes import Picture
 from archbench.errors import MODEL_FAILURES, describe
-from archbench.latency.sampler import Sampled, Trial, refilled, sample, warm_up
+from archbench.latency.sampler import HANDOVER_SECONDS, Sampled, Trial, refilled, sample, warm_up
 from archbench.latency.statistics import drift, half_width
 from archbench.latency.watch import GpuWatch, HostWatch
 from archbench.progress import Advance, unwatched
-from archbench.runtimes.eager import Prepared
+from archbench.results import Export
 from archbench.runtimes.footprint import footprint, free_bytes, is_out_of_memory, release
 from archbench.runtimes.machine import Machine
+from archbench.runtimes.prepared import Prepared
 from archbench.suite.schema import Latency
 
 USABLE_MEMORY = 0.8
@@ -38,6 +39,7 @@ class Timed:
     layers_ms: dict[str, float] = field(default_factory=dict)
     peak_memory_bytes: int | None = None
     joules: float | None = None  # for each picture
+    export: Export | None = None
     error: str | None = None
 
 
@@ -51,6 +53,7 @@ class Session:
         self.warnings: list[str] = []
         self.gpu = _gpu_watch(machine)
         self._loaded: dict[str, Prepared] = {}
+        self._handover = 0.0
 
     def run(self, advance: Advance = unwatched) -> None:
         self._admit(advance)
@@ -110,10 +113,12 @@ class Session:
         prepared = contender.load()
         needs = footprint(prepared, contender.pictures)
         warm_up(partial(prepared.time, contender.pictures))
-        self.rows[name].peak_memory_bytes = needs.peak
+        self.rows[name].peak_memory_bytes, self.rows[name].export = needs.peak, prepared.forward.export
+        if prepared.forward.export:
+            self._handover = HANDOVER_SECONDS
         if self.together:
             self._loaded[name] = prepared
-        return needs
+        return needs.weights, needs.working or 0
 
     @contextmanager
     def _ready(self, name: str) -> Iterator[Prepared]:
@@ -128,7 +133,7 @@ class Session:
     def _sample(self, advance: Advance) -> dict[str, Sampled]:
         def turn(name: str) -> Mapping[str, float]:
             with self._ready(name) as prepared:
-                seconds = refilled(partial(prepared.time, self.contenders[name].pictures))()
+                seconds = refilled(partial(prepared.time, self.contenders[name].pictures), self._handover)()
             if self.gpu:
                 self.gpu.look()
             return seconds

@@ -1,22 +1,52 @@
-"""What makes a module a detector."""
+"""What makes a module a detector. Each complaint names the part of the contract that is broken."""
 
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from archbench.errors import MODEL_FAILURES, describe
+from archbench.models.outside.onnx_file import LAYOUTS, OnnxFile
 
 
-def why_not_a_detector(model: Any, size: int) -> str | None:
+class NotADetector(Exception):
+    pass
+
+
+def scored_classes(model: Any, size: int, *, trains: bool) -> int:
     """Tries `decode` once, since other kinds of model, such as autoencoders, have methods of these names."""
-    if not all(callable(getattr(model, name, None)) for name in ("decode", "loss")):
-        return "not a detector"
+    if isinstance(model, OnnxFile) and model.layout is None:
+        raise NotADetector(f"its row names no `layout` of the outputs; give one of {', '.join(LAYOUTS)}")
+    lacking = [name for name in ("decode", "loss") if not callable(getattr(model, name, None))]
+    if len(lacking) == 2:
+        raise NotADetector("not a detector")
+    if lacking == ["decode"]:
+        raise NotADetector("not a detector: it has `loss` but no `decode(outputs)`")
+    if lacking and trains:
+        raise NotADetector("it has `decode` but no `loss(outputs, targets)` to train by, and no `weights`")
+    part = "`forward` fails"
     try:
         with torch.no_grad():
-            boxes, scores = model.cpu().eval().decode(model(torch.zeros(1, 3, size, size)))
+            outputs = model.cpu().eval()(torch.zeros(1, 3, size, size))
+            part = "`decode` gives no boxes and scores"
+            boxes, scores = model.decode(outputs)
         shapes = tuple(boxes.shape), tuple(scores.shape)
     except MODEL_FAILURES as error:
-        return f"not a detector: `decode` gives no boxes and scores: {describe(error)}"
+        raise NotADetector(f"not a detector: {part}: {describe(error)}") from None
     if len(shapes[1]) != 3 or shapes[0] != (1, shapes[1][1], 4):
-        return f"not a detector: `decode` gives shapes {shapes}, not (1, N, 4) and (1, N, classes)"
-    return None
+        raise NotADetector(
+            f"not a detector: `decode` gives shapes {shapes}, not (1, N, 4) and (1, N, classes)"
+        )
+    if ((scores < -1e-3) | (scores > 1 + 1e-3)).any():
+        cause = "check its `layout`" if isinstance(model, OnnxFile) else "apply a sigmoid or softmax"
+        raise NotADetector(f"not a detector: `decode` gives scores outside 0 to 1; {cause}")
+    return int(shapes[1][2])
+
+
+def checked_loss(loss: object) -> Tensor:
+    if not isinstance(loss, Tensor) or loss.numel() != 1:
+        given = f"the shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
+        raise TypeError(f"`loss` must return one number as a tensor, not {given}; add its terms up")
+    if not loss.requires_grad:
+        raise TypeError("`loss` does not depend on the weights; do not detach the outputs")
+    return loss.reshape(())

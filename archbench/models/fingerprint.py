@@ -13,15 +13,15 @@ from archbench.installed import is_library
 OURS = ("archbench", "archbench_zoo")
 
 
-def fingerprint(modules: Iterable[str], root: Path | None = None) -> str:
-    """Covers `modules` and all that they import, short of installed libraries.
+def fingerprint(modules: Iterable[str], root: Path | None = None, package: str | None = None) -> str:
+    """Covers `modules` and all that they import, short of installed libraries other than `package`.
 
     A module that has not been imported yet, as inside a function, is looked for under `root`.
     """
     pending, seen, hashes = list(modules), set(), []
     while pending:
         name = pending.pop()
-        if name in seen or (file := _file(name, root)) is None:
+        if name in seen or (file := _file(name, root, package)) is None:
             continue
         seen.add(name)
         is_package = file.name == "__init__.py"
@@ -36,12 +36,12 @@ def fingerprint(modules: Iterable[str], root: Path | None = None) -> str:
     return hashlib.sha256(" ".join(sorted(hashes)).encode()).hexdigest()
 
 
-def _file(name: str, root: Path | None) -> Path | None:
+def _file(name: str, root: Path | None, package: str | None) -> Path | None:
     if module := sys.modules.get(name):
         file = Path(vars(module).get("__file__") or "")
-        wanted = name.partition(".")[0] in OURS or not is_library(file)
+        wanted = name.partition(".")[0] in (*OURS, package) or not is_library(file)
         return file if wanted and file.suffix == ".py" and file.is_file() else None
-    if root is None or not name:
+    if root is None or not name or package not in (None, name.partition(".")[0]):
         return None
     base = root.joinpath(*name.split("."))
     return next((file for file in (base / "__init__.py", base.with_suffix(".py")) if file.is_file()), None)

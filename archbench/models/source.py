@@ -1,7 +1,6 @@
-"""What a row names: a zoo model, `file.py:callable`, or from Python a callable or a live module."""
+"""A model's builder with its arguments, and what identifies the model that they make."""
 
 import copy
-import fnmatch
 import hashlib
 import inspect
 import re
@@ -17,19 +16,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from archbench.errors import InputError, NoSuchModel, suggest
+from archbench.errors import InputError, NoSuchModel
+from archbench.models.backbone import Adopted
 from archbench.models.fingerprint import fingerprint
-from archbench.models.userfile import UserFile
-from archbench.suite.rows import training_homes
-from archbench.suite.schema import Step
-from archbench_zoo import MODELS, register
+from archbench.models.userfile import UserFile, module_of
+from archbench.models.weights import digest_of
 from archbench_zoo.assembly import TRAINING_ARGUMENTS
 from archbench_zoo.units import UNITS
 
-__all__ = ["Source", "create_model", "list_models", "register", "resolve"]
-
 DEFAULT_CLASSES = 2
-BLOCK = "block:"
+OFFERED = ("num_classes", "input_size")  # what a builder is passed if it takes it
+ADAPTERS = "archbench.models.outside."
 
 
 @dataclass(frozen=True)
@@ -38,16 +35,46 @@ class Source:
     builder: Callable[..., Any]
     arguments: Mapping[str, Any]
     file: UserFile | None = None
+    module: str | None = None  # the installed one that it was found in
+    backbone: "Source | None" = None  # one from outside the zoo, under a zoo neck and head
+    path: Path | None = None  # of a model that is a file and no code
     single_use: bool = False  # whether nobody minds a change to layers that the builder hands out again
 
     @property
+    def assembled(self) -> bool:
+        return self.file is None and module_of(self.builder).startswith("archbench_zoo.")
+
+    @property
     def in_zoo(self) -> bool:
-        return self.file is None and self._module.startswith("archbench_zoo.")
+        return self.assembled and self.backbone is None
+
+    @property
+    def adapted(self) -> bool:
+        return module_of(self.builder).startswith(ADAPTERS)
+
+    @property
+    def parts(self) -> tuple["Source", ...]:
+        return (self, self.backbone) if self.backbone else (self,)
+
+    @property
+    def from_library(self) -> bool:
+        return all((part.assembled or part.adapted) and not part.path for part in self.parts)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it was handed over in Python, so that its code cannot be known."""
+        return not all(part.assembled or part.adapted or part.file or part.module for part in self.parts)
 
     @property
     def home(self) -> Path:
         """The file that the row names, or that of its builder."""
-        return Path(inspect.getfile(self.file.module if self.file else sys.modules[self._module]))
+        if self.backbone and not self.backbone.adapted:
+            return self.backbone.home
+        return self.path or Path(inspect.getfile(self.file.module if self.file else sys.modules[self._home]))
+
+    @property
+    def _home(self) -> str:
+        return self.file.module.__name__ if self.file else self.module or module_of(self.builder)
 
     @property
     def channels(self) -> int:
@@ -59,18 +86,17 @@ class Source:
         bound.apply_defaults()
         return dict(bound.arguments)
 
-    @property
-    def _module(self) -> str:
-        return getattr(getattr(self.builder, "func", self.builder), "__module__", None) or ""
-
     def _imports(self) -> AbstractContextManager[None]:
         return self.file.active() if self.file else nullcontext()
 
-    def with_classes(self, classes: int) -> "Source":
-        """Pass `num_classes` if the builder takes it, unless the row gives its own."""
-        if "num_classes" not in inspect.signature(self.builder).parameters:
-            return self
-        return replace(self, arguments={"num_classes": classes, **self.arguments})
+    def offered(self, **values: Any) -> "Source":
+        """Pass each of `values` if the builder takes it, unless the row gives its own."""
+        taken = values.keys() & inspect.signature(self.builder).parameters.keys()
+        arguments = {**{name: values[name] for name in sorted(taken)}, **self.arguments}
+        backbone = self.backbone
+        if backbone and (size := values.get("input_size")):
+            backbone = backbone.offered(input_size=size)
+        return replace(self, arguments=arguments, backbone=backbone)
 
     def build(self) -> nn.Module:
         """A model that the caller may change freely."""
@@ -80,17 +106,23 @@ class Source:
     def _shares(self) -> bool:
         """Whether the builder hands out the same layers each time. Copying the others would be wrong: a
         closure in the copy would still call the layers of the original."""
-        if self.in_zoo or self.single_use:
+        if self.assembled or self.adapted or self.single_use:
             return False
         with torch.random.fork_rng(devices=[]):
             return not set(self._call().modules()).isdisjoint(self._call().modules())
 
     def _call(self) -> nn.Module:
+        arguments = dict(self.arguments)
+        if self.backbone:
+            backbone = self.backbone.offered(width=arguments.get("width", 1.0))
+            adopted = Adopted(backbone.build(), backbone.label, backbone.arguments.get("input_size"))
+            arguments.pop("pretrained", None)
+            arguments["backbone"] = lambda _: adopted
         try:
             with self._imports():
-                model = self.builder(**copy.deepcopy(self.arguments))
+                model = self.builder(**copy.deepcopy(arguments))
         except ValueError as error:
-            if self.in_zoo:
+            if self.assembled:
                 raise NoSuchModel(f"{self.label}: {error}.") from None
             raise
         if not isinstance(model, nn.Module):
@@ -101,28 +133,32 @@ class Source:
 
     def identify(self, model: nn.Module) -> dict[str, Any]:
         """Everything that decides what `model`, which this source built with a fixed seed, computes."""
-        if not self.in_zoo and self.file is None:
-            return {"live": uuid.uuid4().hex}  # its code cannot be known, so nothing of it is ever reused
-        modules = {self._module, *(type(layer).__module__ for layer in model.modules())}
-        if self.file is None:
-            return {"code": fingerprint(modules), "builder": self._name, "arguments": self._all_arguments()}
-        # A user's builder may also read files or use libraries, which shows in the layers or the weights.
-        built = hashlib.sha256(re.sub(r"0x[0-9a-fA-F]+", "", repr(model)).encode())
-        for tensor in model.state_dict().values():
-            if isinstance(tensor, torch.Tensor) and not tensor.is_quantized:
-                built.update(tensor.cpu().to_dense().contiguous().flatten().view(torch.uint8).numpy().data)
-        with self._imports():
-            code = fingerprint({self.file.module.__name__, *modules}, self.file.root)
+        if self.is_live:
+            return {"live": uuid.uuid4().hex}  # so nothing of it is ever reused
+        modules = {type(layer).__module__ for layer in model.modules()}
+        code = " ".join(part._code(modules) for part in self.parts)
+        if self.in_zoo:
+            return {"code": code, "builder": self._name, "arguments": self._all_arguments()}
+        # A builder may also read files or use libraries, which shows in the layers or the weights.
+        layers = hashlib.sha256(re.sub(r"0x[0-9a-fA-F]+", "", repr(model)).encode()).hexdigest()
         return {
             "code": code,
             "builder": self._name,
             "arguments": dict(self.arguments),
-            "built": built.hexdigest(),
+            "built": [layers, digest_of(model.state_dict())],
         }
+
+    def _code(self, modules: set[str]) -> str:
+        root, package = self.file.root if self.file else None, None
+        if self.module:
+            package = self.module.partition(".")[0]
+            root = self.home.parents[self.module.count(".") + (self.home.stem == "__init__")]
+        with self._imports():
+            return fingerprint({self._home, module_of(self.builder), *modules}, root, package)
 
     def network(self, identity: dict[str, Any]) -> dict[str, Any]:
         """`identity`, less the arguments that matter only in training."""
-        if not self.in_zoo:
+        if not self.assembled or self.is_live:
             return identity
         kept = {
             name: value for name, value in identity["arguments"].items() if name not in TRAINING_ARGUMENTS
@@ -131,11 +167,10 @@ class Source:
 
     @property
     def _name(self) -> str:
-        return (
-            self.label.rpartition(":")[2]
-            if self.file
-            else getattr(self.builder, "func", self.builder).__name__
-        )
+        if self.assembled:
+            builder = getattr(self.builder, "func", self.builder).__name__
+            return f"{builder} {getattr(self.builder, 'keywords', {})}" if self.backbone else builder
+        return self.label.rpartition(":")[2] if self.file else self.label
 
 
 def _copy(model: nn.Module) -> nn.Module:
@@ -143,74 +178,3 @@ def _copy(model: nn.Module) -> nn.Module:
     kept = [value for layer in model.modules() for value in vars(layer).values()]
     computed = {id(t): t.detach().clone() for t in kept if isinstance(t, torch.Tensor) and not t.is_leaf}
     return copy.deepcopy(model, computed)
-
-
-def resolve(model: str | Callable[..., Any], arguments: Mapping[str, Any], folder: Path = Path()) -> Source:
-    """Find the builder and check the arguments against it. A file's path is relative to `folder`."""
-    if isinstance(model, nn.Module):
-        source = Source(type(model).__name__, lambda: model, arguments)
-    elif not isinstance(model, str):
-        source = Source(getattr(model, "__name__", "model"), model, arguments)
-    elif model in MODELS:
-        source = Source(model, MODELS[model].build, arguments)
-    elif model.startswith(BLOCK) and model.removeprefix(BLOCK) in UNITS:
-        source = Source(model, UNITS[model.removeprefix(BLOCK)], arguments)
-    elif named := split_file(model):
-        file = UserFile(folder / Path(named[0]).expanduser())
-        source = Source(model, _builder(file, *named), arguments, file)
-    else:
-        known = [BLOCK + name for name in UNITS] if model.startswith(BLOCK) else MODELS
-        raise NoSuchModel(
-            f"There is no model {model!r}. {suggest(model, known)} `archbench models` lists the zoo; "
-            "your own model is path/to/file.py:callable."
-        )
-    _check_arguments(source)
-    return source
-
-
-def split_file(model: str) -> tuple[str, str | None] | None:
-    """The path and the callable of `file.py:callable`."""
-    match = re.fullmatch(r"(.+\.py)(?::(.*))?", model)
-    return (match[1], match[2]) if match else None
-
-
-def _builder(file: UserFile, path: str, name: str | None) -> Callable[..., Any]:
-    builder = getattr(file.module, name or "", None)
-    if isinstance(builder, nn.Module):
-        return lambda: builder
-    if not callable(builder):
-        own = [n for n, v in vars(file.module).items() if getattr(v, "__module__", 0) == file.module.__name__]
-        cause = (
-            f"{path} has no callable {name!r}" if name else f"Name the model's builder, as in {path}:build"
-        )
-        raise NoSuchModel(f"{cause}. {suggest(name or '', own)}")
-    return builder
-
-
-def _check_arguments(source: Source) -> None:
-    parameters = inspect.signature(source.builder).parameters.values()
-    named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    if not any(p.kind == p.VAR_KEYWORD for p in parameters):
-        for name in source.arguments:
-            if name not in named:
-                home = training_homes().get(name)
-                remedy = f"Did you mean `{home}`?" if home else suggest(name, [*Step.model_fields, *named])
-                raise NoSuchModel(f"unknown key `{name}`: {source.label} has no such argument. {remedy}")
-    for name, parameter in named.items():
-        if parameter.default is parameter.empty and name not in {"num_classes", *source.arguments}:
-            raise InputError(
-                f"{source.label} needs the argument `{name}`. Add it to the row, or give it a default."
-            )
-
-
-def create_model(model: str, *, num_classes: int = DEFAULT_CLASSES, **arguments: Any) -> nn.Module:
-    """Build a zoo model or `path/to/file.py:callable`, with new random weights."""
-    return resolve(model, arguments).with_classes(num_classes).build()
-
-
-def list_models(pattern: str = "*") -> dict[str, str]:
-    """The registered names that match a shell pattern or contain a word, each with its summary."""
-    pattern = pattern.lower() if re.search(r"[*?\[]", pattern) else f"*{pattern.lower()}*"
-    return {
-        name: entry.summary for name, entry in MODELS.items() if fnmatch.fnmatchcase(name.lower(), pattern)
-    }

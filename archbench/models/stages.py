@@ -23,7 +23,9 @@ def stages(model: nn.Module) -> dict[str, nn.Module]:
 
 def _opened(name: str, module: nn.Module, *, part: bool = False) -> Iterator[tuple[str, nn.Module]]:
     listed = isinstance(module, nn.ModuleList | nn.ModuleDict)  # never called, so never a stage
-    if listed or ((part or type(module) in CONTAINERS) and not all(map(_is_layer, module.children()))):
+    if part and isinstance(net := getattr(module, "net", None), nn.Module) and not _is_layer(net):
+        yield from _opened(f"{name}.net", net, part=True)  # one from outside, in its adapter
+    elif listed or ((part or type(module) in CONTAINERS) and not all(map(_is_layer, module.children()))):
         for inner, child in module.named_children():
             yield from _opened(f"{name}.{inner}", child)
     else:

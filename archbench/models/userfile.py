@@ -11,13 +11,18 @@ from types import ModuleType
 from archbench.errors import MODEL_FAILURES, InputError, NoSuchModel, describe
 from archbench.installed import is_library
 from archbench.models.fingerprint import OURS
+from archbench_zoo import MODELS
+
+
+def module_of(builder: object) -> str:
+    return getattr(getattr(builder, "func", builder), "__module__", None) or ""
 
 
 class UserFile:
     """The file, and the modules that it imports from its own folder.
 
     They are in `sys.modules` only while `active`. So two models may each have a `blocks.py`, and a second
-    run in one process reads a file that was edited in between.
+    run in one process reads a file that was edited in between. What it registers is likewise its own.
     """
 
     def __init__(self, path: Path) -> None:
@@ -29,11 +34,16 @@ class UserFile:
         self.root = next((p for p in path.parents if not (p / "__init__.py").is_file()), path.parent)
         self._modules: dict[str, ModuleType] = {}
         importlib.invalidate_caches()
+        known = set(MODELS)
         try:
             with self.active():
                 self.module = self._import(path)
         except MODEL_FAILURES as error:
             raise InputError(f"{path} cannot be imported: {describe(error)}. Mend the file.") from error
+        finally:
+            added = [name for name in MODELS if name not in known]
+            own = (name for name in added if module_of(MODELS[name].build) in self._modules)
+            self.registered = {name: MODELS.pop(name).build for name in own}
 
     @property
     def modules(self) -> list[ModuleType]:
@@ -41,7 +51,8 @@ class UserFile:
 
     def _import(self, path: Path) -> ModuleType:
         if self.root != path.parent:
-            return importlib.import_module(".".join(path.relative_to(self.root).with_suffix("").parts))
+            dotted = ".".join(path.relative_to(self.root).with_suffix("").parts)
+            return importlib.import_module(dotted.removesuffix(".__init__"))
         name = f"archbench_user_{path.stem}" if path.stem in sys.modules else path.stem
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader

@@ -1,21 +1,36 @@
 """Files of weights. Those that archbench trains say which model and classes they are for."""
 
+import hashlib
 import json
 import pickle
+import struct
+import zipfile
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from archbench.errors import InputError
 
 FORMAT = 1
 KEY = "archbench"  # one key, since safetensors writes several in no fixed order
-SHOWN_KEYS = 5
+SHOWN_KEYS = 20
+HOLDERS = ("ema", "model", "state_dict", "model_state_dict")  # where training scripts put the weights
+WRAPPERS = ("module.", "_orig_mod.")  # the prefixes of DataParallel and torch.compile
+DAMAGE = (
+    SafetensorError,
+    pickle.UnpicklingError,
+    struct.error,
+    RuntimeError,
+    ValueError,
+    TypeError,
+    EOFError,
+)
 
 
 @dataclass(frozen=True)
@@ -26,60 +41,117 @@ class Origin:
     classes: list[str]
 
 
+@dataclass(frozen=True)
+class Weights:
+    path: Path
+    tensors: dict[str, Tensor]
+    names: list[str] | None = None  # of its classes
+    origin: Origin | None = None
+
+    def arguments_for(self, model: object) -> dict[str, Any]:
+        """Those that it was trained with. Two zoo models may have tensors of the same shapes."""
+        if not (self.origin and isinstance(model, str)):
+            return {}
+        if self.origin.model.rpartition(":")[2] != model.rpartition(":")[2]:  # a file may have moved
+            raise InputError(
+                f"{self.path} holds a trained {self.origin.model}, not {model}. Name that model."
+            )
+        return {key: value for key, value in self.origin.arguments.items() if key != "input_size"}
+
+    def load_into(self, model: nn.Module) -> None:
+        own = {key: tensor for key, tensor in model.state_dict().items() if "num_batches_tracked" not in key}
+        prefix = max(("", "net."), key=lambda prefix: sum(prefix + key in own for key in self.tensors))
+        given = {prefix + key: tensor for key, tensor in self.tensors.items()}
+        faults = {
+            "lacks": [key for key in own if key not in given],
+            "also has": [key for key in given if key not in own and "num_batches_tracked" not in key],
+            "has another shape for": [
+                f"{key} ({list(given[key].shape)}, not {list(own[key].shape)})"
+                for key in own
+                if key in given and given[key].shape != own[key].shape
+            ],
+        }
+        if lines := [
+            f"  it {fault} {', '.join(key.removeprefix(prefix) for key in keys[:SHOWN_KEYS])}"
+            + (f" and {len(keys) - SHOWN_KEYS} more" if keys[SHOWN_KEYS:] else "")
+            for fault, keys in faults.items()
+            if keys
+        ]:
+            cause = f"{self.path} does not fit the model. Check the model, its arguments and its class names:"
+            raise InputError("\n".join([cause, *lines]))
+        model.load_state_dict(given, strict=False)
+
+
+def digest_of(tensors: Mapping[str, Any]) -> str:
+    content = hashlib.sha256()
+    for key, tensor in sorted(tensors.items()):
+        if isinstance(tensor, Tensor) and not tensor.is_quantized:
+            content.update(key.encode())
+            content.update(
+                tensor.detach().cpu().to_dense().contiguous().flatten().view(torch.uint8).numpy().data
+            )
+    return content.hexdigest()
+
+
 def serialised(weights: dict[str, Tensor], origin: Origin) -> bytes:
     return save(weights, {KEY: json.dumps({"format": FORMAT, **asdict(origin)}, default=repr)})
 
 
-def read_weights(path: Path) -> tuple[dict[str, Tensor], Origin | None]:
-    """safetensors, or a state dict that torch loads without running any of its code."""
+def read_weights(path: Path) -> Weights:
+    """safetensors, or what torch.save wrote. None of a file's code is run."""
     if not path.is_file():
         raise InputError(
             f"There is no file {path}. A run's results.json has each row's under `training.weights`."
         )
     try:
-        if path.suffix == ".safetensors":
-            with safe_open(path, "pt") as file:
-                notes = json.loads((file.metadata() or {}).get(KEY, "{}"))
-            if notes.pop("format", FORMAT) > FORMAT:
-                raise InputError(f"{path} is from a later archbench. Upgrade to read it.")
-            return load_file(path), Origin(**notes) if notes else None
-        weights = torch.load(path, "cpu", weights_only=True)
-        if not (
-            isinstance(weights, dict) and weights and all(isinstance(t, Tensor) for t in weights.values())
-        ):
-            raise ValueError("it holds more than tensors")
-    except (
-        SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        ValueError,
-        TypeError,
-        EOFError,
-        KeyError,
-        IndexError,
-    ):
+        return _from_safetensors(path) if path.suffix.lower() == ".safetensors" else _from_torch(path)
+    except (*DAMAGE, LookupError, AttributeError):
         raise InputError(
             f"{path} is not a whole safetensors file or state dict. Save `model.state_dict()` alone."
         ) from None
-    return weights, None
 
 
-def load_into(model: nn.Module, weights: dict[str, Tensor], path: Path) -> None:
-    own = model.state_dict()
-    faults = {
-        "lacks": [key for key in own if key not in weights],
-        "also has": [key for key in weights if key not in own],
-        "has another shape for": [
-            key for key in own if key in weights and weights[key].shape != own[key].shape
-        ],
-    }
-    if lines := [
-        f"  it {fault} {', '.join(keys[:SHOWN_KEYS])}"
-        + (f" and {len(keys) - SHOWN_KEYS} more" if keys[SHOWN_KEYS:] else "")
-        for fault, keys in faults.items()
-        if keys
-    ]:
-        raise InputError(
-            "\n".join([f"{path} does not fit the model. Check its name, --set and --names:", *lines])
-        )
-    model.load_state_dict(weights)
+def _from_safetensors(path: Path) -> Weights:
+    with safe_open(path, "pt") as file:
+        notes = json.loads((file.metadata() or {}).get(KEY, "{}"))
+    if notes.pop("format", FORMAT) > FORMAT:
+        raise InputError(f"{path} is from a later archbench. Upgrade to read it.")
+    origin = Origin(**notes) if notes else None
+    return Weights(path, _unwrapped(load(path.read_bytes())), origin.classes if origin else None, origin)
+
+
+class _Inert:
+    """Stands in for every class that a file names, and only holds what the file says of it."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+
+def _from_torch(path: Path) -> Weights:
+    named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+    with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in named]):
+        held = torch.load(path, "cpu", weights_only=True)
+    if isinstance(held, dict):
+        held = next((held[key] for key in HOLDERS if isinstance(held.get(key), dict | _Inert)), held)
+    names = getattr(held, "names", None)  # a whole module, as Ultralytics saves
+    tensors = dict(_tensors_in(held)) if isinstance(held, _Inert) else held
+    if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
+        raise ValueError("it holds more than tensors")
+    listed = [names[key] for key in sorted(names)] if isinstance(names, dict) else names
+    return Weights(path, _unwrapped(tensors), list(map(str, listed)) if listed else None)
+
+
+def _tensors_in(module: Any, above: str = "") -> Iterator[tuple[str, Tensor]]:
+    for name, tensor in {**module._parameters, **module._buffers}.items():
+        if tensor is not None and name not in module._non_persistent_buffers_set:
+            yield above + name, tensor.detach()
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from _tensors_in(child, f"{above}{name}.")
+
+
+def _unwrapped(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    for prefix in WRAPPERS:
+        if all(key.startswith(prefix) for key in tensors):
+            tensors = {key.removeprefix(prefix): tensor for key, tensor in tensors.items()}
+    return tensors

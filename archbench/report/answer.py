@@ -14,6 +14,7 @@ def show_answer(results: Results, console: Console) -> None:
     results = in_order(results)
     tables = [
         details.cost_table(results),
+        details.export_table(results),
         details.latency_table(results),
         differences.baseline_table(results),
     ]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from archbench.report.blocks import Findings
 from archbench.report.metrics import MAP50, PARAMS, Metric, Rows, rate
 from archbench.report.words import listed
-from archbench.results import Results, RowResult
+from archbench.results import Results
 from archbench.suite.schema import Budget
 
 
@@ -55,15 +55,6 @@ def _leading(
 
 
 def _within(budget: Budget, rows: Rows) -> Iterator[str]:
-    def spent(row: RowResult) -> dict[str, float | None]:
-        memory = row.peak_memory_bytes and row.peak_memory_bytes / 1e6
-        return {
-            "latency_ms": row.latency_ms.median if row.latency_ms else None,
-            "params": row.params,
-            "macs": row.macs,
-            "memory_mb": memory,
-        }
-
     if not (limits := budget.model_dump(exclude_none=True)):
         return
     units = {
@@ -73,8 +64,8 @@ def _within(budget: Budget, rows: Rows) -> Iterator[str]:
         "memory_mb": "{:g} MB",
     }
     terms = listed([units[key].format(most) for key, most in limits.items()])
-    known = [row for row in rows if all(spent(row)[key] is not None for key in limits)]
-    fitting = [row for row in known if all((spent(row)[key] or 0) <= most for key, most in limits.items())]
+    known = [row for row in rows if row.fits(budget) is not None]
+    fitting = [row for row in known if row.fits(budget)]
     if best := MAP50.leader(fitting):
         close = [row.name for row in fitting if row is not best and MAP50.same(row, best)]
         doubt = f", though {listed(close)} cannot be told apart from it" if close else ""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from archbench.errors import InputError, suggest
+from archbench.report.tables.main import OF_ROWS
 from archbench.results import Example, Results, RowResult, flatten
 from archbench.suite.rows import show
 
-OF_ROWS = ("size", "precision", "batch")
 # These say how long sampling went on and what it met, not what was measured.
 INCIDENTAL = ("latency.seconds", "latency.interval", "latency.resident", "latency.gpu", "versions.archbench")
 OF_DEVICE: tuple[str, ...] = (
@@ -32,8 +32,8 @@ def _under(key: str, names: Sequence[str]) -> bool:
 def _conditions(run: Results) -> dict[str, Any]:
     """Only those that bear on something that the run measured."""
     flat = {key: value for key, value in flatten(run.conditions).items() if not _under(key, INCIDENTAL)}
-    if run.data is None:
-        flat = {key: value for key, value in flat.items() if not _under(key, OF_ACCURACY)}
+    unused = OF_ACCURACY if run.data is None else () if run.conditions["train"] else ("train", "seeds")
+    flat = {key: value for key, value in flat.items() if not _under(key, unused)}
     flat |= {key: sorted({getattr(row, key) for row in run.rows}) for key in OF_ROWS}
     for key in {key for row in run.rows for key in row.varied if key.startswith("train.")} & flat.keys():
         flat[key] = sorted({show(row.varied.get(key)) for row in run.rows})

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 
 from archbench import files
 from archbench.errors import InputError, suggest
+from archbench.report.formats import html
 from archbench.report.formats.data import to_frame
 from archbench.report.join import join
 from archbench.report.write import FORMATS, tables_of, write_report
@@ -111,3 +113,9 @@ def table(*runs: Run, name: str = "main", column: Sequence[str] = (), **settings
     if name not in tables:
         raise InputError(f"These results have no table {name!r}. {suggest(name, tables)}")
     return to_frame(tables[name])
+
+
+def as_html(results: Results) -> str:
+    """The main table, with its notes."""
+    main = tables_of(results)["main"]
+    return html.grid(main) + "".join(f"<p><small>{escape(note)}</small></p>" for note in main.notes)

@@ -54,6 +54,7 @@ def compose(results: Results, figures: Sequence[Figure] = ()) -> list[Block]:
         details.steps_table(results),
         *shown("stages"),
         details.cost_table(results),
+        details.export_table(results),
         conditions.conditions_table(results),
         conditions.data_table(results),
         Command("To reproduce this:", results.command) if results.command else None,

@@ -13,7 +13,17 @@ from archbench.cost import flops_as
 from archbench.data.dataset import Dataset
 from archbench.data.known import KNOWN
 from archbench.latency.statistics import ratio
-from archbench.results import AsPublished, Cost, DataSummary, Quality, Results, RowResult, SeedResult, flatten
+from archbench.results import (
+    AsPublished,
+    Cost,
+    DataSummary,
+    Export,
+    Quality,
+    Results,
+    RowResult,
+    SeedResult,
+    flatten,
+)
 from archbench.runs import examples
 from archbench.runs.context import thop_is_forked
 from archbench.runs.jobs.base import Job
@@ -21,23 +31,25 @@ from archbench.runs.jobs.latency import LatencyJob
 from archbench.runs.plan import Plan, PlannedRow
 from archbench.runs.request import STEPS
 from archbench.runs.store import Record
-from archbench.runs.timing import UNTRAINED_CANDIDATES
+from archbench.runs.workshop import UNTRAINED_CANDIDATES
 from archbench.suite.schema import Paper
 
 
 def collect(plan: Plan) -> Results:
     context, suite, dataset = plan.context, plan.context.suite, plan.context.dataset
-    lacks_data = dataset is None and any(subject.detector for subject in plan.subjects)
+    lacks_data = dataset is None and any(s.detector or s.row.detections for s in plan.subjects)
+    trained = [subject for subject in plan.subjects if subject.trains] if dataset else []
     recipes = [flatten(context.recipe(subject.row.train), "train.") for subject in plan.subjects]
     keys = dict.fromkeys(key for recipe in recipes for key in recipe)
-    varied = [key for key in keys if any(recipe.get(key) != recipes[0].get(key) for recipe in recipes)]
+    varied = [key for key in keys if len({repr(recipe.get(key)) for recipe in recipes}) > 1]
     timing = next((job.record for job in plan.jobs if isinstance(job, LatencyJob)), None) or {}
     rows = [
         _row(plan, row, {key: recipe.get(key) for key in varied})
         for row, recipe in zip(plan.rows, recipes, strict=True)
     ]
-    baseline = next(row for row in rows if suite.report.baseline in (None, row.name, row.label))
+    baseline = next((row for row in rows if suite.report.baseline in (row.name, row.label)), rows[0])
     for row in rows:
+        row.fits_budget = row.fits(suite.budget.limits)
         row.latency_ratio, row.pipeline_ratio = (
             ratio(row.samples_ms[step], baseline.samples_ms[step])
             if step in row.samples_ms and step in baseline.samples_ms
@@ -52,8 +64,8 @@ def collect(plan: Plan) -> Results:
             **timing.get("facts", {}),
         },
         "accuracy": suite.accuracy.model_dump(),
-        "train": context.recipe(plan.subjects[0].row.train) if dataset else None,
-        "seeds": suite.seeds if dataset else None,
+        "train": context.recipe(trained[0].row.train) if trained else None,
+        "seeds": suite.seeds if trained else None,
         "data": context.digests if dataset else None,
     }
     return Results(
@@ -69,7 +81,7 @@ def collect(plan: Plan) -> Results:
         notes=departures(plan),
         baseline=baseline.name,
         report=suite.report,
-        budget=suite.budget,
+        budget=suite.budget.limits,
         warnings=timing.get("warnings", []),
         rows=rows,
     )
@@ -93,7 +105,7 @@ def with_examples(plan: Plan, results: Results) -> Results:
 
 def departures(plan: Plan) -> list[str]:
     """Where this run is not the one that the suite describes."""
-    notes, suite, dataset = [], plan.context.suite, plan.context.dataset
+    notes, suite, dataset = list(plan.notes), plan.context.suite, plan.context.dataset
     if dataset and suite.data.dataset:
         known, count = KNOWN[suite.data.dataset], sum(map(len, dataset.splits.values()))
         if not plan.intended_data:
@@ -119,7 +131,11 @@ def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
     outcomes: dict[str, dict[str, Any]] = {}
     if planned.cost:
         outcomes["cost"] = _outcome(planned.cost)
-    if isinstance(timing := plan.jobs[-1] if plan.jobs else None, LatencyJob) and subject.error is None:
+    if (
+        isinstance(timing := plan.jobs[-1] if plan.jobs else None, LatencyJob)
+        and subject.has_model
+        and not subject.error
+    ):
         outcomes["latency"] = timing.record["rows"][subject.name] if timing.record else _outcome(timing)
     seeds = _seeds(plan, planned)
     if planned.scores:
@@ -138,9 +154,14 @@ def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
         elif error := subject.error or outcome.get("error"):
             not_measured[step] = errors[step] = error
         elif outcome:
-            values |= outcome
+            values |= {key: value for key, value in outcome.items() if key != "export" or value}
+        elif step != "accuracy":
+            not_measured[step] = "it has no model"
         else:
-            not_measured[step] = subject.not_detector or "no dataset was given"
+            unfit = None if entry.detections else subject.not_detector
+            not_measured[step] = plan.request.untrained.get(subject.name) or unfit or "no dataset was given"
+    if export := values.get("export"):
+        values["export"] = Export(**export).moved(plan.context.store.root.joinpath)
 
     published = entry.published
     if published and not plan.intended_data:
@@ -157,12 +178,15 @@ def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
         model=subject.source.label,
         arguments=to_jsonable_python(subject.source.arguments, fallback=repr),
         size=subject.size,
+        runtime=entry.runtime,
+        pretrained=None if subject.ready else subject.pretraining,
+        trained_elsewhere=bool(entry.detections or (subject.ready and subject.detector)),
         precision=entry.precision,
         batch=entry.batch,
-        detects=subject.not_detector is None,
+        detects=subject.not_detector is None or bool(entry.detections),
         varied=to_jsonable_python(entry.grid, fallback=repr) | varied,
         previous=entry.previous,
-        test_digest=plan.context.digests["test"] if seeds else None,
+        test_digest=plan.context.digests["test"] if planned.scores else None,
         seeds=seeds,
         training=seeds[0].training if seeds else None,
         published=published,
@@ -194,7 +218,7 @@ def _seeds(plan: Plan, planned: PlannedRow) -> list[SeedResult]:
             map50_95=job.record["map50_95"] if job.record else None,
         )
         for job in planned.scores
-        if (trained := job.training.record)
+        if job.training and (trained := job.training.record)
     ]
 
 
@@ -202,6 +226,7 @@ def _mean(records: Sequence[Record]) -> dict[str, Any]:
     """Over seeds, with the spread of the two means."""
     figures = {key: _averaged([record[key] for record in records]) for key in Quality.model_fields}
     figures["resampled"].pop("map")
+    figures["export"] = records[0]["export"]
     figures["intervals"] = {key: of_map(figures[key], values) for key, values in figures["resampled"].items()}
     for key in ("map50", "map50_95"):
         figures[f"{key}_sd"] = statistics.stdev(record[key] for record in records) if records[1:] else None

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from importlib import metadata
 from platform import python_version
 from typing import Any
 
@@ -11,23 +10,31 @@ import cv2
 from torch import nn
 
 from archbench import __version__
-from archbench.boxes import Picture
+from archbench.data.augment import reach
+from archbench.data.cache import PictureCache
 from archbench.data.dataset import Dataset, Sample
+from archbench.models.weights import read_weights
 from archbench.runs.rows import Subject
 from archbench.runs.store import Store
-from archbench.runs.timing import drawn_picture
-from archbench.runtimes.eager import Prepared
+from archbench.runs.workshop import RUNTIME_LIBRARIES, Workshop, installed
 from archbench.runtimes.machine import Machine
+from archbench.runtimes.prepare import CPU
+from archbench.runtimes.prepared import Prepared
+from archbench.runtimes.support import EXPORTED
 from archbench.suite.schema import Suite, Train
 
-LIBRARIES = ("torch", "torchvision", "timm", "thop", "ultralytics-thop", "ptflops")
+LIBRARIES = ("torch", "torchvision", "timm", "thop", "ultralytics", "ultralytics-thop", "ptflops")
 
 
 @cache
 def versions() -> dict[str, str]:
     """Ultralytics installs a fork over `thop`, and then both names are listed."""
-    found = {name: release.version for name in LIBRARIES for release in metadata.distributions(name=name)}
-    return {"archbench": __version__, "python": python_version(), **found, "opencv": cv2.__version__}
+    return {
+        "archbench": __version__,
+        "python": python_version(),
+        **installed(*LIBRARIES),
+        "opencv": cv2.__version__,
+    }
 
 
 def thop_is_forked() -> bool:
@@ -35,8 +42,10 @@ def thop_is_forked() -> bool:
     return "ultralytics-thop" in versions()
 
 
-def describe_conditions(suite: Suite, machine: Machine) -> dict[str, Any]:
-    return {**suite.conditions.model_dump(), **machine.describe(), "versions": versions()}
+def describe_conditions(suite: Suite, machine: Machine, subjects: Sequence[Subject]) -> dict[str, Any]:
+    exports = any(subject.row.runtime in EXPORTED for subject in subjects)
+    libraries = versions() | (installed(*RUNTIME_LIBRARIES) if exports else {})
+    return {**suite.conditions.model_dump(), **machine.describe(), "versions": libraries}
 
 
 @dataclass
@@ -45,12 +54,26 @@ class Context:
     machine: Machine
     store: Store
     dataset: Dataset | None
+    subjects: Sequence[Subject]
     epoch_seconds: dict[tuple[str, int], float] = field(default_factory=dict)  # by network and batch
     _pass_seconds: dict[str, float] = field(default_factory=dict)
 
     @cached_property
     def conditions(self) -> dict[str, Any]:
-        return describe_conditions(self.suite, self.machine)
+        return describe_conditions(self.suite, self.machine, self.subjects)
+
+    @cached_property
+    def workshop(self) -> Workshop:
+        return Workshop(self.suite, self.machine, self.store.root / "exports", self.dataset)
+
+    @cached_property
+    def pictures(self) -> PictureCache:
+        """Of every split, at the largest scale that any row needs. The first training fills it."""
+        samples = [sample for name in ("train", "val", "test") for sample in self.split(name)]
+        longest = max(reach(s.size, s.row.train.augment) if s.trains else s.size for s in self.subjects)
+        return PictureCache(
+            samples, longest, self.store.root / "pictures", self.suite.loader.cache_mb * 10**6
+        )
 
     def recipe(self, train: Train) -> dict[str, Any]:
         """The settings that take effect, with the precision resolved."""
@@ -62,35 +85,23 @@ class Context:
         assert self.dataset is not None
         return {name: self.dataset.digest(name) for name in self.dataset.splits}
 
-    @cached_property
-    def picture(self) -> Picture:
-        """What latency is measured on: the test picture with the median number of objects, or a drawn one."""
-        if self.dataset is None:
-            return drawn_picture()
-        samples = sorted(self.split("test"), key=lambda sample: len(sample.truth.labels))
-        return samples[len(samples) // 2].picture()
-
     def split(self, name: str) -> Sequence[Sample]:
         assert self.dataset is not None
         return self.dataset.splits[name]
 
     def load(self, subject: Subject, weights: str | None) -> nn.Module:
+        """`weights` are in the store, unless the row brings its own."""
         model = subject.build()
-        if weights:
-            model.load_state_dict(self.store.load_weights(weights))
+        if weights and not subject.ready:
+            read_weights(self.store.root / weights).load_into(model)
         return model
 
     def pass_seconds(self, subject: Subject) -> float:
         """A rough time for one forward pass, for estimates only."""
         if subject.network not in self._pass_seconds:
-            prepared = Prepared(
-                subject.build(),
-                subject.size,
-                replace(self.machine, cuda_graphs=False),
-                None,
-                subject.source.channels,
-            )
+            machine = replace(self.machine, device=CPU) if subject.row.is_onnx else self.machine
+            prepared = Prepared(subject.build(), subject.size, machine, None, subject.source.channels)
             self._pass_seconds[subject.network] = min(
-                prepared.time([self.picture])["forward"] for _ in range(2)
+                prepared.time([self.workshop.picture])["forward"] for _ in range(2)
             )
         return self._pass_seconds[subject.network]

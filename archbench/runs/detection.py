@@ -9,21 +9,22 @@ from typing import Any
 from archbench import files
 from archbench.boxes import Detections
 from archbench.data import pictures as picture_files
-from archbench.data.formats.yolo import read_names
 from archbench.data.scan import Scanner
 from archbench.data.tree import PICTURES, walk
 from archbench.errors import MODEL_FAILURES, InputError, describe
-from archbench.models.contract import why_not_a_detector
-from archbench.models.source import DEFAULT_CLASSES, Source, resolve
-from archbench.models.weights import Origin, load_into, read_weights
+from archbench.models.contract import NotADetector, scored_classes
+from archbench.models.resolve import resolve
+from archbench.models.source import DEFAULT_CLASSES
+from archbench.models.weights import read_weights
 from archbench.progress import Advance, unwatched
 from archbench.report import drawing
-from archbench.runs.evaluation import BATCH
-from archbench.runs.rows import check_size
-from archbench.runtimes.eager import Prepared
+from archbench.runs.rows import check_size, class_names
 from archbench.runtimes.machine import Machine
+from archbench.runtimes.prepare import prepare
 from archbench.runtimes.suppression import Suppression
 from archbench.suite.schema import Accuracy, Conditions
+
+BATCH = 8  # pictures that are in memory at once
 
 
 def detect(
@@ -43,35 +44,30 @@ def detect(
     their boxes."""
     files.check_writable("--out", out)
     found = _pictures(paths, out, advance)
-    tensors, origin = read_weights(weights)
-    if names and not names.is_file():
-        raise InputError(f"There is no file {names}. --names takes a data.yaml, or a name on each line.")
-    classes = list(read_names(names).values()) if names else origin.classes if origin else []
+    given = read_weights(weights)
+    origin, classes = given.origin, class_names(names) if names else given.names or []
     settings = Conditions(**{**({"size": origin.size} if origin else {}), **conditions})
     machine = Machine.choose(settings)
 
     rows, summary = [], []
     with machine.settings():
         try:
-            network = (
-                _source(model, arguments, origin, weights)
-                .with_classes(len(classes) or DEFAULT_CLASSES)
-                .build()
-            )
+            source = resolve(model, given.arguments_for(model) | dict(arguments))
+            network = source.offered(
+                num_classes=len(classes) or DEFAULT_CLASSES, input_size=settings.size
+            ).build()
         except InputError:
             raise
         except MODEL_FAILURES as error:
             raise InputError(f"{model} cannot be built: {describe(error)}") from None
         check_size(network, model, settings.size)
-        load_into(network, tensors, weights)
-        if reason := why_not_a_detector(network, settings.size):
-            raise InputError(f"{model} is {reason}. It needs `decode` and `loss`.")
-        prepared = Prepared(
-            network,
-            settings.size,
-            machine,
-            Suppression(rules.score_threshold, rules.nms_iou, rules.max_detections),
-        )
+        given.load_into(network)
+        try:
+            scored_classes(network, settings.size, trains=False)
+        except NotADetector as reason:
+            raise InputError(f"{model} is {reason}. It needs `decode`.") from None
+        suppression = Suppression(rules.score_threshold, rules.nms_iou, rules.max_detections)
+        prepared = prepare(network, settings.size, machine, suppression, picture_files.read_picture(found[0]))
         for first in range(0, len(found), BATCH):
             batch = [picture_files.read_picture(path) for path in found[first : first + BATCH]]
             for path, picture, detections in zip(found[first:], batch, prepared.detect(batch), strict=False):
@@ -113,13 +109,6 @@ def _rows(path: Path, detections: Detections, classes: Sequence[str]) -> list[di
             detections.boxes.tolist(), detections.labels.tolist(), detections.scores.tolist(), strict=True
         )
     ]
-
-
-def _source(model: str, arguments: Mapping[str, Any], origin: Origin | None, weights: Path) -> Source:
-    """With the arguments that it was trained with. Two zoo models may have tensors of the same shapes."""
-    if origin and origin.model.rpartition(":")[2] != model.rpartition(":")[2]:  # a file may have moved
-        raise InputError(f"{weights} holds a trained {origin.model}, not {model}. Name that model.")
-    return resolve(model, {**(origin.arguments if origin else {}), **arguments})
 
 
 def _pictures(paths: Sequence[Path], out: Path, advance: Advance) -> list[Path]:

@@ -1,44 +1,46 @@
 """A model's detections on a split, and their scores."""
 
-from torch import nn
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from archbench.accuracy import Scores, score
-from archbench.boxes import Detections, Found
-from archbench.data.dataset import Dataset
+from archbench.boxes import Detections, Found, Picture
+from archbench.data.dataset import Dataset, Sample
+from archbench.data.letterbox import Boxed, boxed
 from archbench.progress import Advance, unwatched
-from archbench.runtimes.eager import Prepared
-from archbench.runtimes.machine import Machine
-from archbench.runtimes.suppression import Suppression
+from archbench.runtimes.prepared import Prepared
 from archbench.suite.schema import Accuracy
 
-BATCH = 8
+AT_ONCE = 32
 
 
-def evaluate(
-    model: nn.Module,
-    size: int,
-    dataset: Dataset,
-    split: str,
-    rules: Accuracy,
-    machine: Machine,
-    *,
-    resamples: int = 0,
+def detections_on(
+    prepared: Prepared,
+    samples: Sequence[Sample],
+    read: Callable[[Sample], Picture],
     advance: Advance = unwatched,
-) -> tuple[Scores, Found]:
-    samples = dataset.splits[split]
-    prepared = Prepared(
-        model, size, machine, Suppression(rules.score_threshold, rules.nms_iou, rules.max_detections)
-    )
+) -> Found:
+    """Pictures are read on all the run's threads: for a GPU, while it works on those before."""
+
+    def load(sample: Sample) -> Boxed:
+        return boxed(read(sample), prepared.size, sample.size)
+
+    batch = prepared.forward.batch or 1
+    count, ahead = batch * max(1, AT_ONCE // batch), prepared.machine.on_gpu
     detections: list[Detections] = []
-    for first in range(0, len(samples), BATCH):
-        detections += prepared.detect([sample.picture() for sample in samples[first : first + BATCH]])
-        advance(len(detections) / len(samples), "")
-    found, classes = Found.gather(detections), dataset.classes
-    if (found.labels >= len(classes)).any():
-        raise ValueError(
-            f"`decode` scores more than the dataset's {len(classes)} classes; take `num_classes`"
-        )
-    objects, limit = dataset.objects_of(split), rules.max_detections
+    with ThreadPoolExecutor(prepared.machine.threads) as pool:
+        coming = pool.map(load, samples[:count])
+        for end in range(count, len(samples) + count, count):
+            items, following = list(coming), samples[end : end + count]
+            coming = pool.map(load, following) if ahead else coming
+            detections += prepared.detect_boxed(items)
+            coming = coming if ahead else pool.map(load, following)
+            advance(len(detections) / len(samples), "")
+    return Found.gather(detections)
+
+
+def scores_of(found: Found, dataset: Dataset, split: str, rules: Accuracy, resamples: int = 0) -> Scores:
+    objects, pictures, limit = dataset.objects_of(split), len(dataset.splits[split]), rules.max_detections
     return score(
-        objects, found, len(samples), classes, rules.protocol, max_detections=limit, resamples=resamples
-    ), found
+        objects, found, pictures, dataset.classes, rules.protocol, max_detections=limit, resamples=resamples
+    )

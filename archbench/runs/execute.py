@@ -2,8 +2,13 @@
 
 from contextlib import suppress
 
+from filelock import Timeout
+
 from archbench.errors import MODEL_FAILURES, describe
 from archbench.progress import Progress, duration
+from archbench.runs.jobs.base import Job
+from archbench.runs.jobs.latency import LatencyJob
+from archbench.runs.jobs.train import TrainJob
 from archbench.runs.plan import Plan
 
 LONG_RUN_SECONDS = 90 * 60
@@ -38,21 +43,37 @@ def outlook(plan: Plan, seconds: float) -> str:
 
 
 def execute(plan: Plan, progress: Progress) -> None:
-    """A job that fails keeps its error, and the others go on."""
+    """A job that fails keeps its error, and the others go on. One that another run is at comes last."""
     seconds = estimate(plan, progress)
     progress.say(outlook(plan, seconds))
     progress.expect(seconds)
-    for job in plan.pending:
-        if job.look_up():  # an earlier job was the same one, or trained weights that are known
-            seconds -= job.seconds
-            progress.expect(seconds)
-            continue
+    for wait in (False, True):
+        postponed = False
+        for job in plan.pending:
+            if (postponed and isinstance(job, LatencyJob)) or not all(need.ended for need in job.needs):
+                continue
+            if wait and isinstance(job, TrainJob):
+                progress.say(f"Waiting for another run, which has begun: {job.label}")
+            try:
+                if not attempt(job, progress, wait=wait):
+                    seconds -= job.seconds
+                    progress.expect(seconds)
+            except Timeout:
+                postponed = True
+
+
+def attempt(job: Job, progress: Progress, *, wait: bool) -> bool:
+    """Whether there was work to do: an earlier job or another run may have been the same one."""
+    with job.claim(wait=wait):
+        if job.look_up():
+            return False
         if obstacle := job.obstacle():
             job.error = obstacle
-            continue
+            return False
         try:
-            with plan.context.machine.settings(), progress.task(job.label, job.seconds) as advance:
+            with job.context.machine.settings(), progress.task(job.label, job.seconds) as advance:
                 job.run(advance)
         except MODEL_FAILURES as error:
             job.error = describe(error)
             progress.say(f"Failed: {job.label}: {job.error}")
+    return True

@@ -1,22 +1,24 @@
 """From a request to jobs. All bad input is found here, before any long work."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from archbench.errors import InputError
+from archbench.boxes import Found
 from archbench.files import check_writable
+from archbench.models.registry import matching
 from archbench.models.source import DEFAULT_CLASSES
 from archbench.progress import Progress
-from archbench.runs import datasets
+from archbench.runs import datasets, fitting
 from archbench.runs.context import Context
 from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.cost import CostJob
 from archbench.runs.jobs.latency import LatencyJob
 from archbench.runs.jobs.score import ScoreJob
 from archbench.runs.jobs.train import TrainJob
+from archbench.runs.remote.slurm import Cluster
 from archbench.runs.request import Request
 from archbench.runs.rows import Roster, Subject
-from archbench.runs.store import Store
+from archbench.runs.store import Store, key_of
 from archbench.runtimes.machine import Machine
 from archbench.suite.load import load
 from archbench.suite.origin import Origin
@@ -27,6 +29,7 @@ from archbench.suite.rows import expand
 class PlannedRow:
     subject: Subject
     counted: Subject | None  # its model as its paper counted it
+    imported: Found | None = None  # its `detections`
     cost: CostJob | None = None
     paper_cost: CostJob | None = None
     scores: list[ScoreJob] = field(default_factory=list)  # one for each seed
@@ -39,8 +42,14 @@ class Plan:
     context: Context
     intended_data: bool  # false with another dataset than the suite's classes and published mAP are for
     rows: list[PlannedRow]
-    jobs: list[Job]
     out: Path
+    notes: list[str]
+    cluster: Cluster | None  # with which this process measures nothing itself
+    jobs: list[Job] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rows = [PlannedRow(row.subject, row.counted, row.imported) for row in self.rows]
+        self.jobs = _jobs(self.request, self.context, [row for row in self.rows if row.subject.error is None])
 
     @property
     def subjects(self) -> list[Subject]:
@@ -48,64 +57,84 @@ class Plan:
 
     @property
     def pending(self) -> list[Job]:
-        return [job for job in self.jobs if job.record is None]
+        return [job for job in self.jobs if not job.ended]
+
+    @property
+    def trainings(self) -> dict[str, TrainJob]:
+        """By key."""
+        return {key_of(job.inputs()): job for job in self.jobs if isinstance(job, TrainJob)}
 
 
 def plan(request: Request, progress: Progress, *, dry: bool = False) -> Plan:
     suite, origin = load(request.suite, request.overrides)
-    entries = expand(suite, origin)
+    entries = expand(suite, origin, matching)
     if request.device is not None:
         suite = suite.model_copy(
             update={"conditions": suite.conditions.model_copy(update={"device": request.device})}
         )
-    machine = Machine.choose(suite.conditions)
-    for entry in entries:
+    cluster = Cluster.of(suite, request.store) if request.slurm else None
+    here = {"device": "cpu", "cuda_graphs": False} if cluster else {}
+    mixed = "bf16" if cluster and cluster.device == "cuda" else request.mixed
+    machine = replace(Machine.choose(suite.conditions.model_copy(update=here)), mixed=mixed)
+    roster, notes = Roster(origin, suite.imports), list[str]()
+    entries = fitting.runnable(
+        entries, roster, cluster.device if cluster else machine.device.type, suite, notes
+    )
+    for entry in () if cluster else entries:
         machine.at(entry.precision)
     out = request.out or Path("reports") / origin.name
     check_writable("--out", out)
     check_writable("--store", request.store)
 
-    roster = Roster(origin)
     with machine.settings():
         classes = request.classes or len(suite.data.classes or ()) or DEFAULT_CLASSES
-        roster.subjects(entries, classes)  # before the dataset, which may take long to fetch and check
+        # Before the dataset, which may take long to fetch and check. Weights fit only the right classes.
+        roster.subjects([entry for entry in entries if not entry.weights], classes)
         dataset, intended = datasets.obtain(request, suite.data, origin, progress, dry=dry)
         classes = len(dataset.classes) if dataset else classes
         rows = [
             PlannedRow(subject, roster.as_published(subject.row, suite.paper, classes))
             for subject in roster.subjects(entries, classes)
         ]
-    for subject in (row.subject for row in rows):
-        if dataset and subject.detector and subject.row.arguments.get("num_classes", classes) != classes:
-            with roster.at(subject.row):
-                raise InputError(f"the dataset has {classes} classes; remove `num_classes` from the row.")
-
-    context = Context(suite, machine, Store(request.store), dataset)
-    jobs = _jobs(request, context, [row for row in rows if row.subject.error is None])
-    return Plan(request, origin, context, intended, rows, jobs, out)
+    for row in rows if dataset else ():
+        assert dataset is not None
+        with roster.at(row.subject.row):
+            row.imported = fitting.to_dataset(row.subject, roster, dataset, notes)
+    context = Context(suite, machine, Store(request.store), dataset, [row.subject for row in rows])
+    return Plan(request, origin, context, intended, rows, out, list(dict.fromkeys(notes)), cluster)
 
 
 def _jobs(request: Request, context: Context, rows: list[PlannedRow]) -> list[Job]:
     """In the order of running, with those that the store holds already done. Latency is last, and alone."""
     fresh = {*request.fresh, *(("train", "score") if "accuracy" in request.fresh else ())}
-    jobs: list[Job] = [*(_cost_jobs(context, rows, "cost" in fresh) if "cost" in request.only else ())]
+    models = [row for row in rows if row.subject.has_model]
+    jobs: list[Job] = [*(_cost_jobs(context, models, "cost" in fresh) if "cost" in request.only else ())]
+    scoring = bool(context.dataset) and "accuracy" in request.only
+    for row in rows if scoring else ():
+        if row.imported is not None or (row.subject.detector and row.subject.ready):
+            row.scores.append(
+                ScoreJob(context, row.subject, row.subject.name, "score" in fresh, None, row.imported)
+            )
+            jobs += row.scores
+
     trainings: dict[str, TrainJob] = {}
-    distinct: dict[str, TrainJob] = {}
-    detectors = [row for row in rows if context.dataset and row.subject.detector]
+    distinct: dict[str, TrainJob] = {}  # rows may differ only in how they are run
+    trained = [
+        r for r in rows if context.dataset and r.subject.trains and r.subject.name not in request.untrained
+    ]
     # Every row's first seed comes before any row's second.
-    for repeat in range(context.suite.seeds if "accuracy" in request.only else 1):
-        for row in detectors:
+    for repeat in range(context.suite.seeds if scoring else 1):
+        for row in trained:
             own = TrainJob(context, row.subject, repeat, "train" in fresh)
-            training = distinct.setdefault(
-                repr(own.inputs()), own
-            )  # rows may differ only in how they are run
-            if "accuracy" in request.only:
-                row.scores.append(ScoreJob(context, row.subject, own.title, training, "score" in fresh))
+            training = distinct.setdefault(key := key_of(own.inputs()), own)
+            training.error = request.failed.get(key)
+            if scoring:
+                row.scores.append(ScoreJob(context, row.subject, own.title, "score" in fresh, training))
                 jobs += [*([own] if own is training else []), row.scores[-1]]
-            if repeat == 0 and ("accuracy" in request.only or training.look_up()):
+            if repeat == 0 and (scoring or training.look_up()):
                 trainings[row.subject.name] = training
-    if "latency" in request.only and rows:
-        jobs.append(LatencyJob(context, [row.subject for row in rows], trainings, "latency" in fresh))
+    if "latency" in request.only and models:
+        jobs.append(LatencyJob(context, [row.subject for row in models], trainings, "latency" in fresh))
     for job in jobs:
         job.look_up()
     return jobs

@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from archbench.errors import InputError, suggest
@@ -26,7 +26,11 @@ class Request:
     store: Path = DEFAULT_STORE
     fresh: Sequence[str] = ()
     download: bool = False
+    slurm: bool = False
     classes: int | None = None  # where there is no dataset to count them
+    mixed: str | None = None  # what `train.precision: auto` means, where another process has settled that
+    untrained: Mapping[str, str] = field(default_factory=dict)  # rows that are over the budget, and how
+    failed: Mapping[str, str] = field(default_factory=dict)  # trainings that failed elsewhere, by key
 
     @property
     def kitti_folder(self) -> Path:

@@ -4,19 +4,25 @@ import json
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from archbench import cost
+from archbench.data.formats.yolo import read_names
 from archbench.errors import MODEL_FAILURES, InputError, describe
-from archbench.models.contract import why_not_a_detector
-from archbench.models.source import Source, resolve
+from archbench.models.contract import NotADetector, scored_classes
+from archbench.models.outside.onnx_file import OnnxFile
+from archbench.models.resolve import imported, resolve
+from archbench.models.source import Source
+from archbench.models.weights import Weights, digest_of, read_weights
 from archbench.results import Cost
 from archbench.suite.origin import Origin
 from archbench.suite.rows import Entry
-from archbench.suite.schema import Paper
+from archbench.suite.schema import NO_MODEL, OWN_WEIGHTS, Paper
 from archbench_zoo import Detector
 
 
@@ -25,7 +31,11 @@ class Subject:
     row: Entry
     source: Source
     size: int
-    classes: int
+    classes: int  # that its `decode` scores
+    given: Weights | None = None
+    names: list[str] | None = None  # of its classes, where they may not be the dataset's
+    ready: str | None = None  # a digest of its weights, if it comes trained
+    pretraining: str | None = None
     not_detector: str | None = None  # why it cannot be trained and scored
     identity: dict[str, Any] = field(default_factory=dict)
     error: str | None = None  # the builder raised, which fails this row and no other
@@ -35,8 +45,16 @@ class Subject:
         return self.row.name
 
     @property
+    def has_model(self) -> bool:
+        return self.row.model != NO_MODEL
+
+    @property
     def detector(self) -> bool:
         return not (self.error or self.not_detector)
+
+    @property
+    def trains(self) -> bool:
+        return self.detector and not (self.ready or self.row.detections)
 
     @property
     def network(self) -> str:
@@ -46,10 +64,16 @@ class Subject:
     @property
     def as_run(self) -> str:
         """Equal for rows that have the same forward time."""
-        return f"{self.network} {self.row.precision} {self.row.batch}"
+        return f"{self.network} {self.row.runtime} {self.row.precision} {self.row.batch}"
 
     def build(self, seed: int = 0) -> nn.Module:
         """A new model, with the same weights every time."""
+        model = self._bare(seed)
+        if self.given:
+            self.given.load_into(model)
+        return model
+
+    def _bare(self, seed: int = 0) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             model = self.source.build()
@@ -59,6 +83,8 @@ class Subject:
         return model
 
     def cost(self, skipped: Container[str] = ()) -> Cost:
+        if self.row.is_onnx and isinstance(file := self._bare(), OnnxFile):
+            return cost.count_onnx(file.fixed(file.batch or 1))
         return cost.count(self._outline, self.size, self.source.channels, self._outline_device, skipped)
 
     @property
@@ -68,9 +94,9 @@ class Subject:
     def _outline(self) -> nn.Module:
         """The model for counting and identifying. A zoo model needs no weights for that."""
         if not self.source.in_zoo:
-            return self.build()
+            return self._bare()
         with torch.device(self._outline_device):
-            return self.build()
+            return self._bare()
 
     def examine(self) -> None:
         try:
@@ -81,9 +107,25 @@ class Subject:
         except MODEL_FAILURES as error:
             self.error = describe(error)
             return
-        if not isinstance(model, Detector):
-            self.not_detector = why_not_a_detector(model, self.size)
         check_size(model, self.source.label, self.size)
+        if self.given:
+            self.given.load_into(model := model.to_empty(device="cpu") if self.source.in_zoo else model)
+            self.ready = digest_of(self.given.tensors)
+        elif self.row.weights == OWN_WEIGHTS or self.row.is_onnx:
+            self.ready = OWN_WEIGHTS  # which its identity covers
+        self.names = self.names or (getattr(model, "class_names", None) if self.ready else None)
+        self.pretraining = next(
+            filter(None, (getattr(m, "pretraining", None) for m in model.modules())), None
+        )
+        if isinstance(model, OnnxFile):
+            _check_file(model, self.row)
+        if not isinstance(model, Detector):
+            try:
+                self.classes = scored_classes(
+                    model, self.size, trains=not (self.ready or self.row.detections)
+                )
+            except NotADetector as reason:
+                self.not_detector = str(reason)
 
 
 def check_size(model: nn.Module, label: str, size: int) -> None:
@@ -93,12 +135,26 @@ def check_size(model: nn.Module, label: str, size: int) -> None:
         raise InputError(f"{label} needs a size that is a multiple of {stride}, not {size}. Use {sizes}.")
 
 
+def _check_file(file: OnnxFile, row: Entry) -> None:
+    if row.weights:
+        raise InputError(f"{file.path} holds its own weights. Remove `weights` from its row.")
+    if file.precision not in ("fp32", row.precision):
+        raise InputError(f"{file.path} is in {file.precision}. Give its row `precision: {file.precision}`.")
+    file.check_batch(row.batch)
+
+
+def class_names(file: Path) -> list[str]:
+    if not file.is_file():
+        raise InputError(f"There is no file {file}. Class names are a data.yaml, or a name on each line.")
+    return list(read_names(file).values())
+
+
 class Roster:
     """Turns rows into subjects. A model that several rows name is imported and tried once."""
 
-    def __init__(self, origin: Origin) -> None:
-        self.origin = origin
-        self._sources: dict[str, Source] = {}
+    def __init__(self, origin: Origin, imports: Sequence[str] = ()) -> None:
+        self.origin, self._imports = origin, imports
+        self._found: dict[str, Subject] = {}
         self._examined: dict[tuple[str, int, int], Subject] = {}
 
     def subjects(self, rows: Sequence[Entry], classes: int) -> list[Subject]:
@@ -106,25 +162,63 @@ class Roster:
 
     def as_published(self, row: Entry, paper: Paper | None, classes: int) -> Subject | None:
         """The row's model as its paper counted it, if the paper gives its parameters or FLOPs."""
-        if not (row.published and (row.published.params or row.published.flops)):
+        if not (row.published and (row.published.params or row.published.flops)) or row.model == NO_MODEL:
             return None
         said = [row.published.counted, *([paper.counted] if paper else [])]
         size = next((counted.size for counted in said if counted.size), row.size)
-        return self._subject(
-            row, size, next((counted.classes for counted in said if counted.classes), classes)
-        )
+        classes = next((counted.classes for counted in said if counted.classes), classes)
+        return self._subject(replace(row, weights=None, names=None), size, classes)
+
+    def locate(self, row: Entry, key: str, path: str) -> Path:
+        return self.origin.path(path, *row.keys.get(key, row.keys["model"]))
+
+    def names(self, row: Entry) -> list[str] | None:
+        return class_names(self.locate(row, "names", row.names)) if isinstance(row.names, str) else row.names
+
+    @cached_property
+    def _registered(self) -> dict[str, Source]:
+        return imported(self.origin.path(file, "imports") for file in self._imports)
 
     def _subject(self, row: Entry, size: int, classes: int) -> Subject:
-        folder = self.origin.folder(*row.model_key)
-        named = repr((row.model if isinstance(row.model, str) else id(row.model), folder, row.arguments))
+        folders = [self.locate(row, key, "") for key in ("model", "backbone", "weights", "names")]
+        arguments = {name: id(value) if callable(value) else value for name, value in row.arguments.items()}
+        model = row.model if isinstance(row.model, str) else id(row.model)
+        run_as = (row.precision, row.batch) if row.is_onnx else ()
+        named = repr((model, folders, arguments, row.weights, row.names, bool(row.detections), run_as))
         with self.at(row):
-            if named not in self._sources:
-                self._sources[named] = resolve(row.model, row.arguments, folder)
+            if named not in self._found:
+                self._found[named] = self._find(row)
+            found = self._found[named]
+            classes = len(found.names or ()) or classes
             if (named, size, classes) not in self._examined:
-                subject = Subject(row, self._sources[named].with_classes(classes), size, classes)
-                subject.examine()
+                source = found.source.offered(num_classes=classes, input_size=size)
+                subject = replace(found, source=source, size=size, classes=classes)
+                if subject.has_model:
+                    subject.examine()
                 self._examined[named, size, classes] = subject
         return replace(self._examined[named, size, classes], row=row)
+
+    def _find(self, row: Entry) -> Subject:
+        if row.model == NO_MODEL:
+            if row.arguments or not row.detections:
+                raise InputError("a row without a `model` takes only `name`, `detections` and `names`.")
+            return Subject(
+                row, Source(NO_MODEL, nn.Identity, {}), row.size, 0, not_detector="it has no model"
+            )
+        if row.names and not (row.weights or row.detections or row.is_onnx):
+            raise InputError("`names` are the classes of `weights` or `detections`. Add one, or remove it.")
+        given, arguments = None, row.arguments
+        if row.weights and row.weights != OWN_WEIGHTS:
+            given = read_weights(self.locate(row, "weights", row.weights))
+            arguments = given.arguments_for(row.model) | arguments
+        source = resolve(
+            row.model, arguments, lambda key, path: self.locate(row, key, path), self._registered
+        )
+        if row.weights == OWN_WEIGHTS and source.assembled:
+            raise InputError(f"{source.label} has no trained weights of its own. Give `weights` a file.")
+        if row.weights == OWN_WEIGHTS and source.adapted and not row.is_onnx:
+            source = replace(source, arguments={**arguments, "pretrained": True, "num_classes": None})
+        return Subject(row, source, row.size, 0, given, self.names(row) or (given.names if given else None))
 
     @contextmanager
     def at(self, row: Entry) -> Iterator[None]:

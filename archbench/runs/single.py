@@ -1,8 +1,10 @@
 """One model's forward pass, ready for another tool to time."""
 
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,9 +12,10 @@ import torch
 from archbench.cost.counters import COUNTERS
 from archbench.latency.sampler import warm_up
 from archbench.models.source import DEFAULT_CLASSES
+from archbench.runs import fitting
 from archbench.runs.context import describe_conditions
 from archbench.runs.rows import Roster
-from archbench.runs.timing import contender, drawn_picture
+from archbench.runs.workshop import Workshop
 from archbench.runtimes.machine import Machine
 from archbench.suite.load import load
 from archbench.suite.rows import expand
@@ -24,21 +27,22 @@ def forward_pass(
 ) -> Iterator[tuple[Callable[[], None], dict[str, Any]]]:
     """A warmed-up call that returns once the device has finished, and the model's cost and conditions."""
     suite, origin = load({"models": [dict(row)], "conditions": dict(conditions)})
-    machine = Machine.choose(suite.conditions)
-    with machine.settings():
-        (subject,) = Roster(origin).subjects(expand(suite, origin), DEFAULT_CLASSES)
+    machine, roster = Machine.choose(suite.conditions), Roster(origin)
+    with machine.settings(), tempfile.TemporaryDirectory() as exports:
+        entries = fitting.runnable(expand(suite, origin), roster, machine.device.type, suite, [])
+        (subject,) = roster.subjects(entries, DEFAULT_CLASSES)
         if subject.error:
             raise RuntimeError(f"{subject.name} cannot be built: {subject.error}")
         cost = subject.cost(skipped=COUNTERS)
-        entered = contender(subject, subject.build, False, suite, machine, drawn_picture())
+        entered = Workshop(suite, machine, Path(exports)).contender(subject, subject.build, False)
         prepared = entered.load()
         warm_up(partial(prepared.time, entered.pictures))
-        facts = {"params": cost.params, "macs": cost.macs, "conditions": describe_conditions(suite, machine)}
-        with torch.inference_mode(), prepared.machine.arithmetic():
+        known = describe_conditions(suite, machine, [subject])
+        with torch.inference_mode(), prepared.running():
             inputs = prepared.inputs(entered.pictures)
 
             def call() -> None:
                 prepared.forward(inputs)
                 machine.now()
 
-            yield call, facts
+            yield call, {"params": cost.params, "macs": cost.macs, "conditions": known}

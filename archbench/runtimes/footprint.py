@@ -1,6 +1,8 @@
 """How much memory a prepared model needs, and how much there is."""
 
+import ctypes
 import gc
+import platform
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,8 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from archbench.boxes import Picture
-from archbench.runtimes.eager import Prepared
 from archbench.runtimes.machine import Machine
+from archbench.runtimes.prepared import Prepared
 
 CGROUP = Path("/sys/fs/cgroup")
 
@@ -24,34 +26,57 @@ class Footprint(NamedTuple):
     """Bytes."""
 
     weights: int
-    working: int  # the most that the input and activations of a forward pass hold at once
+    working: int | None  # the most that the input and activations of a forward pass hold at once
 
     @property
-    def peak(self) -> int:
-        return self.weights + self.working
+    def peak(self) -> int | None:
+        return None if self.working is None else self.weights + self.working
 
 
 def footprint(prepared: Prepared, pictures: Sequence[Picture]) -> Footprint:
     """Raises MemoryError on the CPU where the kernel would kill the process."""
     machine, held = prepared.machine, (*prepared.model.parameters(), *prepared.model.buffers())
     weights = sum(tensor.numel() * tensor.element_size() for tensor in held)
+    if own := prepared.forward.held_bytes:
+        return Footprint(own, 0)
+    if prepared.forward.export or not (prepared.is_eager or machine.is_cuda):
+        return Footprint(weights, None)
     if not machine.on_gpu and pictures[1:]:
-        _check(footprint(prepared, pictures[:1]).working * len(pictures), free_bytes(machine))
-    with torch.no_grad(), machine.arithmetic():
+        _check((footprint(prepared, pictures[:1]).working or 0) * len(pictures), free_bytes(machine))
+    with torch.no_grad(), prepared.running():
         inputs = prepared.inputs(pictures)
         if machine.is_cuda:
-            prepared.model(
-                inputs
-            )  # cuDNN's autotuning tries workspaces far larger than the one that it keeps
+            forward = prepared.forward.model  # not a CUDA graph, whose memory is set aside beforehand
+            forward(inputs)  # cuDNN's autotuning tries workspaces far larger than the one that it keeps
             torch.cuda.reset_peak_memory_stats(machine.device)
             before = torch.cuda.memory_allocated(machine.device)
-            prepared.model(inputs)
+            forward(inputs)
             return Footprint(
                 weights, inputs.nbytes + torch.cuda.max_memory_allocated(machine.device) - before
             )
         with _Tally(free_bytes(machine)) as tally:
             prepared.model(inputs)
     return Footprint(weights, inputs.nbytes + tally.most)
+
+
+class _Heap(ctypes.Structure):
+    """glibc's mallinfo2."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_size_t) for name in ("a", "b", "c", "d", "mapped", "e", "f", "used", "g", "h")
+    )
+
+
+def allocated_bytes(machine: Machine) -> int | None:
+    """All that any library holds on the device, where that can be told."""
+    gc.collect(1)
+    if machine.is_cuda:
+        free, total = torch.cuda.mem_get_info(machine.device)
+        return total - free
+    if platform.libc_ver()[0] != "glibc" or not (ask := getattr(ctypes.CDLL(None), "mallinfo2", None)):
+        return None
+    ask.restype = _Heap
+    return (heap := ask()).used + heap.mapped
 
 
 def free_bytes(machine: Machine) -> int:

@@ -16,6 +16,7 @@ import cv2
 import torch
 
 from archbench.errors import InputError
+from archbench.runtimes.support import EXPORTED
 from archbench.suite.schema import Conditions
 
 Outcome = TypeVar("Outcome")
@@ -28,6 +29,9 @@ class Machine:
     memory_format: torch.memory_format
     precision: str = "fp32"
     cuda_graphs: bool = False
+    runtime: str = "torch"
+    folds: bool = False  # BatchNorm into the convolution before it
+    mixed: str | None = None  # what `train.precision: auto` means, where another process has settled that
 
     @classmethod
     def choose(cls, conditions: Conditions) -> "Machine":
@@ -39,6 +43,7 @@ class Machine:
             layout[conditions.memory_format],
             "fp32",
             conditions.cuda_graphs,
+            folds=conditions.fold_batchnorm,
         )
         if machine.cuda_graphs and not machine.is_cuda:
             raise InputError(
@@ -46,11 +51,12 @@ class Machine:
             )
         return machine
 
-    def at(self, precision: str) -> "Machine":
-        """With a row's precision. It is never replaced by another unasked."""
+    def at(self, precision: str, runtime: str = "torch") -> "Machine":
+        """With a row's precision and runtime. Neither is ever replaced by another unasked."""
         if precision == "tf32" and not self.is_native(precision):
             raise InputError("The precision tf32 needs an NVIDIA GPU from Ampere on. Use fp32, bf16 or fp16.")
-        return replace(self, precision=precision)
+        layout = torch.contiguous_format if runtime in EXPORTED else self.memory_format
+        return replace(self, precision=precision, runtime=runtime, memory_format=layout)
 
     @property
     def on_gpu(self) -> bool:
@@ -62,7 +68,9 @@ class Machine:
 
     @property
     def dtype(self) -> torch.dtype:
-        return {"fp16": torch.float16, "bf16": torch.bfloat16}.get(self.precision, torch.float32)
+        """Of a model's input. An export takes fp32, whatever it computes in."""
+        halves = {} if self.runtime in EXPORTED else {"fp16": torch.float16, "bf16": torch.bfloat16}
+        return halves.get(self.precision, torch.float32)
 
     def now(self) -> float:
         """Seconds, read once the device has finished all that it was given."""
@@ -101,7 +109,7 @@ class Machine:
     def training_precision(self, asked: str) -> str:
         if asked != "auto":
             return asked
-        return "bf16" if self.device.type != "mps" and self.is_native("bf16") else "fp32"
+        return self.mixed or ("bf16" if self.device.type != "mps" and self.is_native("bf16") else "fp32")
 
     @contextmanager
     def arithmetic(self) -> Iterator[None]:
@@ -128,7 +136,6 @@ class Machine:
             "system": f"{platform.system()} {platform.machine()}",
             "threads": self.threads,
             "cudnn_autotune": self.is_cuda,
-            "batchnorm_folded": False,
             "allocator": _hold_freed_memory(),
         }
 
@@ -146,7 +153,10 @@ class Machine:
         cv2.setNumThreads(1)  # its own pool would fight torch's for the cores
         cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = True, False, False
         try:
-            with torch.cuda.device(self.device if self.is_cuda else -1), torch.random.fork_rng(devices=[]):
+            with (
+                torch.cuda.device(self.device if self.is_cuda else -1),
+                torch.random.fork_rng(devices=[self.device] * self.is_cuda),
+            ):
                 yield
         finally:
             cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = flags

@@ -98,7 +98,6 @@ def score(
             )
             written = truths.restricted(written, written.lists[split])
     classes, known, objects = classify(written, settings.classes if settings else None)
-    known |= {name.casefold(): number for number, name in enumerate(classes)}
     if not (objects.kinds == PLAIN).any():
         raise InputError(f"{truth} has no objects to find, so mAP is not defined.")
 

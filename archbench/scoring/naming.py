@@ -63,7 +63,11 @@ def _indexes(written: Written, ids_count: bool) -> tuple[dict[str, int], dict[st
 
 
 def classes_of(
-    listed: Listed, written: Written, known: Mapping[str, int], names_file: Path | None, notes: list[str]
+    listed: Listed,
+    written: Written,
+    known: Mapping[str, int],
+    names_file: Path | list[str] | None,
+    notes: list[str],
 ) -> Integers:
     """The class of each detection, or -1 for one that the truth lacks. `known` is by case-folded name."""
     given = listed.classes.distinct
@@ -90,7 +94,7 @@ def classes_of(
 
 
 def _names(
-    listed: Listed, written: Written, given: set[str], names_file: Path | None, notes: list[str]
+    listed: Listed, written: Written, given: set[str], names_file: Path | list[str] | None, notes: list[str]
 ) -> dict[str, str]:
     """What the detections' class numbers mean. It is never guessed from the order of the alphabet."""
     declared = {str(number): name for number, name in written.numbers.items()}
@@ -103,7 +107,9 @@ def _names(
         not names_file and not declared and all(name.isdecimal() for name in written.spellings)
     ):
         return {}
-    if names_file:
+    if isinstance(names_file, list):
+        declared = {str(number): name for number, name in enumerate(names_file)}
+    elif names_file:
         if not names_file.is_file():
             raise InputError(
                 f"There is no file {names_file}. --names takes a data.yaml, or a name on each line."

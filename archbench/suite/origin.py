@@ -34,6 +34,9 @@ class Origin:
         file = self._spot(key).file
         return file.parent if file else Path()
 
+    def path(self, given: str, *key: str | int) -> Path:
+        return self.folder(*key) / Path(given).expanduser()
+
     def layer(self, *key: str | int) -> int:
         """The last layer that wrote anything under `key`."""
         return max((spot.layer for at, spot in self.spots.items() if at[: len(key)] == key), default=-1)

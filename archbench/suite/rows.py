@@ -17,8 +17,10 @@ from archbench.suite.origin import Origin
 from archbench.suite.schema import (
     Augment,
     Batch,
+    Names,
     Precision,
     Published,
+    Runtime,
     Section,
     Size,
     Step,
@@ -28,7 +30,8 @@ from archbench.suite.schema import (
 )
 
 MAX_ROWS = 2000
-ROW_CONDITIONS = {"size", "precision", "batch"}
+ROW_CONDITIONS = {"size", "runtime", "precision", "batch"}
+PATTERNED = ("model", "backbone")
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,30 @@ class Entry:
     model: str | Callable[..., Any]
     arguments: dict[str, Any]
     size: int
+    runtime: Runtime
     precision: Precision
     batch: int
+    weights: str | None
+    detections: str | None
+    names: Names | None
     train: Train
     published: Published | None
     previous: str | None  # the row that it is one step of an ablation away from
     grid: dict[str, Any]  # its value on each axis that has several
     key: Key  # where it is written
-    model_key: Key  # where its model is
+    keys: dict[str, Key]  # where each of its own settings is
+
+    @property
+    def is_onnx(self) -> bool:
+        return is_onnx(self.model)
+
+
+def is_pattern(name: str) -> bool:
+    return any(sign in name for sign in "*?[")
+
+
+def is_onnx(model: object) -> bool:
+    return isinstance(model, str) and model.lower().endswith(".onnx")
 
 
 class Written(NamedTuple):
@@ -70,8 +89,12 @@ class _Draft:
 class _Checked(Section):
     model: Any
     size: Size
+    runtime: Runtime
     precision: Precision
     batch: Batch
+    weights: str | None = None
+    detections: str | None = None
+    names: Names | None = None
     train: Train
 
     @field_validator("model")
@@ -81,10 +104,18 @@ class _Checked(Section):
         return model
 
 
-def expand(suite: Suite, origin: Origin) -> list[Entry]:
+# The names that a pattern stands for, given a row's other settings; None for what is no pattern.
+Matching = Callable[[str, Mapping[str, Any]], list[str] | None]
+
+
+def expand(suite: Suite, origin: Origin, matching: Matching = lambda _, __: None) -> list[Entry]:
     """An ablation stays together at each point of a grid. Any other row keeps its points together."""
     axes = _axes(suite, origin)
     plain = [_draft(row, ("models", n), {}) for n, row in enumerate(suite.models or ())]
+    for name in PATTERNED:
+        plain = [match for draft in plain for match in _matches(draft, name, origin, matching)]
+        if (name,) in axes:
+            axes[name,] = [match for value in axes[name,] for match in _spelt(value, {}, origin, matching)]
     chain = list(_chain(suite))
     if not plain and not chain:
         if ("model",) not in axes:
@@ -152,6 +183,31 @@ def _draft(row: Step, key: Key, inherited: Settings) -> _Draft:
     return _Draft(name, inherited | own, key, row.published, follows=bool(inherited))
 
 
+def _spelt(written: Written, settings: Settings, origin: Origin, matching: Matching) -> list[Written]:
+    others = {".".join(path): value for path, (value, _) in settings.items()}
+    names = matching(written.value, others) if isinstance(written.value, str) else None
+    if names == []:
+        raise InputError(
+            f"{origin.place(*written.key)}: no model that can be used matches {written.value!r}."
+        )
+    return [written] if names is None else [Written(name, written.key) for name in names]
+
+
+def _matches(draft: _Draft, setting: str, origin: Origin, matching: Matching) -> list[_Draft]:
+    if (written := draft.settings.get((setting,))) is None:
+        return [draft]
+    if (matches := _spelt(written, draft.settings, origin, matching)) == [written]:
+        return [draft]
+    return [
+        replace(
+            draft,
+            name=f"{draft.name} ({match.value})" if draft.name else None,
+            settings=draft.settings | {(setting,): match},
+        )
+        for match in matches
+    ]
+
+
 def _chain(suite: Suite) -> Iterator[_Draft]:
     if suite.ablation:
         yield (draft := _draft(suite.ablation.base, ("ablation", "base"), {}))
@@ -178,6 +234,12 @@ def _entry(
     checked = _check(suite, origin, settings, draft.key)
     grid = {".".join(path): point[path].value for path in varied if draft.name or path != ("model",)}
     label = draft.name or show(checked.model)
+    if not draft.name and isinstance(backbone := draft.settings.get(("backbone",), (None,))[0], str):
+        label += f" on {backbone}"
+    if checked.weights and checked.detections:
+        raise InputError(f"{origin.place(*draft.key)}: give a row `weights` or `detections`, not both.")
+    if is_onnx(checked.model) and checked.runtime.startswith("torch") and ("runtime",) not in settings:
+        checked = checked.model_copy(update={"runtime": "onnxruntime"})
     named = ", ".join(f"{name.rpartition('.')[2]} {show(value)}" for name, value in grid.items())
     return Entry(
         name=f"{label} ({named})" if grid else label,
@@ -190,14 +252,18 @@ def _entry(
             if path[0] not in _Checked.model_fields and (value is not None or "steps" not in key[:2])
         },
         size=checked.size,
+        runtime=checked.runtime,
         precision=checked.precision,
         batch=checked.batch,
+        weights=checked.weights,
+        detections=checked.detections,
+        names=checked.names,
         train=checked.train,
         published=draft.published,
         previous=None,
         grid=grid,
         key=draft.key,
-        model_key=settings["model",].key,
+        keys={".".join(path): key for path, (_, key) in settings.items()},
     )
 
 

@@ -29,7 +29,8 @@ def _percentage(text: Any) -> Any:
 
 
 Percentage = Annotated[float, BeforeValidator(_percentage)]
-Precision = Literal["fp32", "tf32", "fp16", "bf16"]
+Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
+Runtime = Literal["torch", "torch.compile", "onnxruntime", "tensorrt", "openvino"]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Number = Annotated[float, BeforeValidator(_not_a_flag)]
 Count = Annotated[Whole, Field(ge=1)]
@@ -39,6 +40,10 @@ Batch = Annotated[Whole, Field(ge=1, le=4096)]
 Positive = Annotated[Number, Field(gt=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Name = Annotated[str, BeforeValidator(_line), Field(min_length=1)]
+Names = Annotated[list[Name], Field(min_length=1)] | str  # a model's own classes, or a file of them
+
+OWN_WEIGHTS = "own"  # as `weights`: those that the builder gives the model
+NO_MODEL = "none"  # of a row that has only `detections`
 
 
 class Section(BaseModel):
@@ -49,10 +54,11 @@ class Conditions(Section):
     size: Size = 416
     device: str = "auto"
     threads: Annotated[Count, Field(le=1024)] | None = None
-    runtime: Literal["torch"] = "torch"
+    runtime: Runtime = "torch"
     precision: Precision = "fp32"
     batch: Batch = 1
     cuda_graphs: bool = False
+    fold_batchnorm: bool = True
     memory_format: Literal["contiguous", "channels_last"] = "contiguous"
 
 
@@ -100,6 +106,7 @@ class Augment(Section):
     scale: tuple[Annotated[Positive, Field(le=8)], Annotated[Positive, Field(le=8)]] = (0.75, 1.25)
     aspect: Annotated[Number, Field(ge=0, le=0.8)] = 0.1
     shift: Fraction = 1.0
+    mosaic: Fraction = 0.0
     flip: Fraction = 0.5
     flip_vertical: Fraction = 0.0
     hue: Fraction = 0.1
@@ -152,6 +159,30 @@ class Train(Section):
         return {name for name, (key, value) in ONLY_WITH.items() if getattr(self, key) != value}
 
 
+class Loader(Section):
+    """How pictures reach the training loop. None of this changes a result."""
+
+    workers: Annotated[Whole, Field(ge=0, le=256)] | None = None
+    cache_mb: Annotated[Whole, Field(ge=0)] = 8000
+
+
+Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
+
+
+class Slurm(Section):
+    """What each job asks for."""
+
+    partition: Word | None = None
+    account: Word | None = None
+    qos: Word | None = None
+    constraint: Word | None = None
+    gpus: Annotated[Whole, Field(ge=0, le=1)] | None = None
+    cpus: Count | None = None
+    memory_gb: Positive | None = None
+    minutes: Annotated[Whole, Field(ge=3)] = 240
+    options: dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], Word] = {}  # any other of sbatch's
+
+
 class Accuracy(Section):
     protocol: Literal["coco", "voc", "voc07"] = "coco"
     score_threshold: Fraction = 0.001
@@ -171,6 +202,20 @@ class Budget(Section):
     params: Count | None = None
     macs: Count | None = None
     memory_mb: Positive | None = None
+
+
+class RunBudget(Budget):
+    skip: bool = False  # whether rows that are over it go untrained
+
+    @property
+    def limits(self) -> Budget:
+        return Budget(**self.model_dump(exclude={"skip"}))
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.skip and self.limits == Budget():
+            raise ValueError(f"skip needs a limit; add one of {', '.join(Budget.model_fields)}")
+        return self
 
 
 class Limits(Section):
@@ -267,8 +312,12 @@ class Step(Section):
     model: str | Callable[..., Any] | None = None
     name: Name | None = None
     size: Size | None = None
+    runtime: Runtime | None = None
     precision: Precision | None = None
     batch: Batch | None = None
+    weights: str | None = None
+    detections: str | None = None
+    names: Names | None = None
     train: dict[str, Any] = {}
     published: Published | None = None
 
@@ -286,7 +335,9 @@ class Row(Step):
     @model_validator(mode="before")
     @classmethod
     def _short_form(cls, row: Any) -> Any:
-        return row if isinstance(row, dict) else {"model": row}
+        if isinstance(row, dict):
+            return {"model": NO_MODEL, "name": row["detections"], **row} if "detections" in row else row
+        return {"model": row}
 
 
 def check_model(model: Any) -> None:
@@ -302,6 +353,7 @@ class Ablation(Section):
 class Suite(Section):
     title: Name | None = None
     extends: str | None = None
+    imports: list[str] = []
     models: Annotated[list[Row], Field(min_length=1)] | None = None
     ablation: Ablation | None = None
     grid: dict[str, Any] = {}
@@ -311,7 +363,9 @@ class Suite(Section):
     train: Train = Train()
     accuracy: Accuracy = Accuracy()
     latency: Latency = Latency()
-    budget: Budget = Budget()
+    budget: RunBudget = RunBudget()
+    loader: Loader = Loader()
+    slurm: Slurm = Slurm()
     gate: Gate = Gate()
     report: Report = Report()
     paper: Paper | None = None

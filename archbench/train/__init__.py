@@ -1,7 +1,8 @@
 """The one training loop that every row goes through."""
 
 from archbench.train.anchors import anchors_of
+from archbench.train.batches import Batches
 from archbench.train.checkpoint import finished_epochs
 from archbench.train.loop import TRAINING_FORMAT, Trainer
 
-__all__ = ["TRAINING_FORMAT", "Trainer", "anchors_of", "finished_epochs"]
+__all__ = ["TRAINING_FORMAT", "Batches", "Trainer", "anchors_of", "finished_epochs"]

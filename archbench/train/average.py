@@ -15,23 +15,21 @@ class Average:
     """With a decay of 0 it holds nothing, and the model's own weights stand."""
 
     def __init__(self, model: nn.Module, decay: float) -> None:
-        self.model, self.decay, self.updates = model, decay, 0
-        self.weights = {name: tensor.clone() for name, tensor in self._live().items()}
-
-    def _live(self) -> dict[str, Tensor]:
-        state = self.model.state_dict() if self.decay else {}
-        return {name: tensor for name, tensor in state.items() if tensor.is_floating_point()}
+        self.decay, self.updates = decay, 0
+        state = model.state_dict(keep_vars=True) if decay else {}
+        self._live = {name: tensor for name, tensor in state.items() if tensor.is_floating_point()}
+        self.weights = {name: tensor.detach().clone() for name, tensor in self._live.items()}
 
     def update(self) -> None:
         self.updates += 1
         if self.weights:
             blend = get_ema_multi_avg_fn(self.decay * (1 - math.exp(-self.updates / RAMP_UPDATES)))
-            blend(list(self.weights.values()), list(self._live().values()), None)
+            blend(list(self.weights.values()), list(self._live.values()), None)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
         """Lend the model the averaged weights."""
-        own = {name: tensor.clone() for name, tensor in self._live().items()}
+        own = {name: tensor.detach().clone() for name, tensor in self._live.items()}
         self._load(self.weights)
         try:
             yield
@@ -40,5 +38,5 @@ class Average:
 
     @torch.no_grad()
     def _load(self, weights: dict[str, Tensor]) -> None:
-        for name, tensor in self._live().items():
+        for name, tensor in self._live.items():
             tensor.copy_(weights[name])

@@ -1,50 +1,63 @@
 """Augmented batches that depend on the seed and the epoch alone, so that every row sees the same."""
 
-import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, Dataset
 
 from archbench.boxes import Picture, Truth
-from archbench.data.augment import augment
+from archbench.data.augment import Labelled, augment
 from archbench.data.dataset import Sample
 from archbench.suite.schema import Train
 from archbench_zoo import Targets
 
+Batch = tuple[Tensor, Targets]
+Read = Callable[[Sample], Picture]
 
-class Batches:
+
+class Batches(Dataset[Batch]):
     """The pictures left over after the last whole batch wait for another epoch's shuffle."""
 
-    def __init__(self, samples: Sequence[Sample], size: int, recipe: Train, *, ahead: bool) -> None:
-        self.samples, self.size, self.recipe = samples, size, recipe
-        self.ahead = ahead  # prepare the next batch on other cores while the device works on this one
+    def __init__(
+        self, samples: Sequence[Sample], size: int, recipe: Train, read: Read = Sample.picture
+    ) -> None:
+        self.samples, self.size, self.recipe, self.read = samples, size, recipe, read
         self.batch = min(recipe.batch, len(samples))
         self.per_epoch = len(samples) // self.batch
 
-    def epoch(self, number: int) -> Iterator[tuple[Tensor, Targets]]:
-        def load(index: int) -> tuple[Picture, Truth]:
-            sample, random = self.samples[index], np.random.default_rng([self.recipe.seed, number, 1, index])
-            return augment(sample.picture(), sample.truth, self.size, self.recipe.augment, random)
+    def stream(self, epochs: range, workers: int = 0, *, pinned: bool = False) -> Iterator[Batch]:
+        """Workers run ahead, across the ends of epochs too. Epochs count from 1."""
+        steps = range((epochs.start - 1) * self.per_epoch, (epochs.stop - 1) * self.per_epoch)
+        own = torch.Generator()  # or it would draw from the one that dropout uses
+        yield from DataLoader(
+            self, None, sampler=steps, num_workers=workers, pin_memory=pinned, generator=own
+        )
 
-        order = np.random.default_rng([self.recipe.seed, number]).permutation(len(self.samples))
-        groups = order[: self.per_epoch * self.batch].reshape(self.per_epoch, self.batch)
-        if not self.ahead:
-            yield from (_collate(list(map(load, group))) for group in groups)
-            return
-        with ThreadPoolExecutor(min(self.batch, os.cpu_count() or 1)) as pool:
-            current = pool.map(load, groups[0])
-            for group in groups[1:]:
-                following = pool.map(load, group)
-                yield _collate(list(current))
-                current = following
-            yield _collate(list(current))
+    def __getitem__(self, step: int) -> Batch:
+        epoch, first = step // self.per_epoch + 1, step % self.per_epoch * self.batch
+        chosen = _order(self.recipe.seed, epoch, len(self.samples))[first : first + self.batch]
+        return _collate([self._augmented(epoch, index) for index in chosen.tolist()])
+
+    def _augmented(self, epoch: int, index: int) -> tuple[Picture, Truth]:
+        random, settings = np.random.default_rng([self.recipe.seed, epoch, 1, index]), self.recipe.augment
+        four = random.permutation([index, *random.integers(len(self.samples), size=3)])
+        samples = [self.samples[n] for n in (four if random.random() < settings.mosaic else [index])]
+        return augment(
+            [Labelled(self.read(s), s.size, s.truth) for s in samples], self.size, settings, random
+        )
 
 
-def _collate(items: Sequence[tuple[Picture, Truth]]) -> tuple[Tensor, Targets]:
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, epoch]).permutation(count)
+
+
+def _collate(items: Sequence[tuple[Picture, Truth]]) -> Batch:
     boxes = [torch.tensor(truth.boxes, dtype=torch.float32) for _, truth in items]
     labels = [torch.tensor(truth.labels) for _, truth in items]
     ignored = [torch.tensor(truth.ignored, dtype=torch.float32) for _, truth in items]

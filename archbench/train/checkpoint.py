@@ -1,12 +1,13 @@
 """An unfinished training in one safetensors file."""
 
 import json
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
@@ -31,19 +32,42 @@ def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
-def save(
-    path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, average: Average, state: State
-) -> None:
-    tensors = {f"model/{name}": tensor for name, tensor in snapshot(model).items()}
-    tensors |= {f"best/{name}": tensor for name, tensor in state.best_weights.items()}
-    tensors |= {f"average/{name}": _copy(tensor) for name, tensor in average.weights.items()}
-    for name, parameter in model.named_parameters():
-        for slot, tensor in optimizer.state.get(parameter, {}).items():
-            tensors[f"{slot}/{name}"] = _copy(tensor)
-    notes = {"format": FORMAT, "history": json.dumps(state.history), "best_epoch": str(state.best_epoch)}
-    notes["updates"] = str(average.updates)
-    with replacing(path) as temporary:
-        save_file(tensors, temporary, notes)
+class Saver:
+    """Writes while the next epoch trains. A failed write is raised by the next `save`, or by `wait`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._writing: Future[None] | None = None
+
+    def save(
+        self, model: nn.Module, optimizer: torch.optim.Optimizer, average: Average, state: State
+    ) -> None:
+        self.wait()
+        tensors = {f"model/{name}": tensor for name, tensor in snapshot(model).items()}
+        tensors |= {f"best/{name}": tensor for name, tensor in state.best_weights.items()}
+        tensors |= {f"average/{name}": _copy(tensor) for name, tensor in average.weights.items()}
+        for name, parameter in model.named_parameters():
+            for slot, tensor in optimizer.state.get(parameter, {}).items():
+                tensors[f"{slot}/{name}"] = _copy(tensor)
+        notes = {"format": FORMAT, "history": json.dumps(state.history), "best_epoch": str(state.best_epoch)}
+        notes["updates"] = str(average.updates)
+        self._writing = (writer := ThreadPoolExecutor(1)).submit(self._write, tensors, notes)
+        writer.shutdown(wait=False)
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _write(self, tensors: dict[str, Tensor], notes: dict[str, str]) -> None:
+        try:
+            with replacing(self.path, durable=True) as temporary:
+                save_file(tensors, temporary, notes)
+        except (SafetensorError, OSError) as error:
+            raise OSError(
+                f"cannot write the checkpoint in {self.path.parent} ({error}). Free some space, as with "
+                "`archbench store prune`; the same command then goes on from the last epoch"
+            ) from None
 
 
 def finished_epochs(path: Path) -> int:

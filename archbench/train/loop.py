@@ -1,27 +1,26 @@
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from archbench.data.dataset import Sample
+from archbench.models.contract import checked_loss
 from archbench.progress import Advance, unwatched
-from archbench.runtimes.eager import place, to_input
 from archbench.runtimes.machine import Machine
-from archbench.suite.schema import Train
+from archbench.runtimes.prepared import place, to_input
 from archbench.train import checkpoint
 from archbench.train.anchors import fit_anchors
 from archbench.train.average import Average
-from archbench.train.batches import Batches
+from archbench.train.batches import Batch, Batches
 from archbench.train.checkpoint import State
 from archbench.train.schedule import batches_a_step, make_optimizer, tune
 from archbench_zoo import Targets
 
 TRAINING_FORMAT = torch.channels_last
-CHECKPOINT_SECONDS = 60.0  # the least time between two checkpoints, each of which is four times the weights
 STEPS_BETWEEN_LOOKS = 10  # reading the loss makes the processor wait for a GPU
 PROBE_PIXELS = 8 * 160 * 160  # the most that a step which is only timed may hold on the CPU
 
@@ -29,16 +28,17 @@ Validate = Callable[[nn.Module], dict[str, float]]
 
 
 class Trainer:
-    def __init__(
-        self, model: nn.Module, samples: Sequence[Sample], size: int, recipe: Train, machine: Machine
-    ) -> None:
+    def __init__(self, model: nn.Module, batches: Batches, machine: Machine, workers: int = 0) -> None:
         self.model: Any = place(model, machine.device, TRAINING_FORMAT)
-        self.recipe, self.machine = recipe, machine
-        self.batches = Batches(samples, size, recipe, ahead=machine.on_gpu)
+        self.batches, self.machine, self.workers = batches, machine, workers
+        self.recipe = recipe = batches.recipe
+        for layer in model.modules():
+            if isinstance(layer, nn.SiLU | nn.Hardswish | nn.Mish):
+                layer.inplace = False  # their gradients need the input, so in place they would first copy it
         self.bf16 = machine.training_precision(recipe.precision) == "bf16"
         self.optimizer = make_optimizer(model, recipe)
         if recipe.anchors == "kmeans":
-            fit_anchors(model, samples, size)
+            fit_anchors(model, batches.samples, batches.size)
         self.average = Average(model, recipe.ema)
 
     def fit(self, validate: Validate, saved: Path, advance: Advance = unwatched) -> State:
@@ -46,27 +46,35 @@ class Trainer:
         state = (
             checkpoint.restore(saved, self.model, self.optimizer, self.average) if saved.exists() else State()
         )
-        last_saved, standing, resumed = time.monotonic(), "", len(state.history)
+        saver, standing, resumed = checkpoint.Saver(saved), "", len(state.history)
+        epochs = range(resumed + 1, self.recipe.epochs + 1)
 
-        def tell(epochs: float, loss: float) -> None:
-            detail = f"epoch {math.ceil(epochs)}/{self.recipe.epochs}, loss {loss:.2f}{standing}"
-            advance((epochs - resumed) / (self.recipe.epochs - resumed), detail)
+        def tell(done: float, loss: float) -> None:
+            detail = f"epoch {math.ceil(done)}/{self.recipe.epochs}, loss {loss:.2f}{standing}"
+            advance((done - resumed) / len(epochs), detail)
 
-        for epoch in range(resumed + 1, self.recipe.epochs + 1):
-            start = time.monotonic()
-            entry: dict[str, Any] = {"epoch": epoch, "loss": self._epoch(epoch, tell)}
-            if epoch % self.recipe.validate_every == 0 or epoch == self.recipe.epochs:
-                best = sum(state.history[state.best_epoch - 1]["val"].values()) if state.best_epoch else -1
-                with self.average.in_place():
-                    entry["val"] = validate(self.model)
-                    if sum(entry["val"].values()) >= best:
-                        state.best_epoch, state.best_weights = epoch, checkpoint.snapshot(self.model)
-                standing = f", val mAP@0.5 {entry['val']['map50']:.3f}"
-            state.history.append({**entry, "seconds": time.monotonic() - start})
-            if epoch < self.recipe.epochs and time.monotonic() - last_saved >= CHECKPOINT_SECONDS:
-                checkpoint.save(saved, self.model, self.optimizer, self.average, state)
-                last_saved = time.monotonic()
+        stream = self.batches.stream(epochs, self.workers, pinned=self.machine.is_cuda)
+        try:
+            for epoch in epochs:
+                start = time.monotonic()
+                entry: dict[str, Any] = {"epoch": epoch, "loss": self._epoch(epoch, stream, tell)}
+                if epoch % self.recipe.validate_every == 0 or epoch == self.recipe.epochs:
+                    entry["val"] = self._validate(validate, state, epoch)
+                    standing = f", val mAP@0.5 {entry['val']['map50']:.3f}"
+                state.history.append({**entry, "seconds": time.monotonic() - start})
+                saver.save(self.model, self.optimizer, self.average, state)
+        finally:
+            del stream  # which ends its workers
+            saver.wait()
         return state
+
+    def _validate(self, validate: Validate, state: State, epoch: int) -> dict[str, float]:
+        best = sum(state.history[state.best_epoch - 1]["val"].values()) if state.best_epoch else -1
+        with self.average.in_place():
+            figures = validate(self.model)
+            if sum(figures.values()) >= best:
+                state.best_epoch, state.best_weights = epoch, checkpoint.snapshot(self.model)
+        return figures
 
     def probe(self) -> float:
         """Estimate the seconds of one epoch from a few steps, which change the model."""
@@ -75,23 +83,23 @@ class Trainer:
             whole.batch if self.machine.on_gpu else min(whole.batch, max(2, PROBE_PIXELS // whole.size**2))
         )
         trial = Batches(
-            whole.samples, whole.size, self.recipe.model_copy(update={"batch": small}), ahead=whole.ahead
+            whole.samples, whole.size, self.recipe.model_copy(update={"batch": small}), whole.read
         )
         seconds = []
         for attempt in range(3):
-            start = self.machine.now()
-            self._backward(*next(trial.epoch(attempt)))
+            batch, start = trial[attempt], self.machine.now()
+            self._backward(*batch)
             middle = self.machine.now()
             self._step()
             seconds.append((middle - start) * whole.batch / small + self.machine.now() - middle)
         return min(seconds) * whole.per_epoch
 
-    def _epoch(self, epoch: int, tell: Callable[[float, float], None]) -> float:
+    def _epoch(self, epoch: int, stream: Iterator[Batch], tell: Callable[[float, float], None]) -> float:
         per_epoch = self.batches.per_epoch
         self.model.train()
-        torch.manual_seed(self.recipe.seed * 100_003 + epoch)  # for dropout
+        self._seed(self.recipe.seed * 100_003 + epoch)
         total, mean, gathered = torch.zeros((), device=self.machine.device), 0.0, 0
-        for done, (canvases, targets) in enumerate(self.batches.epoch(epoch), 1):
+        for done, (canvases, targets) in enumerate(islice(stream, per_epoch), 1):
             step = (epoch - 1) * per_epoch + done - 1
             total += self._backward(canvases, targets)
             gathered += 1
@@ -102,9 +110,24 @@ class Trainer:
             if (done - 1) % STEPS_BETWEEN_LOOKS == 0 or done == per_epoch:
                 mean = total.item() / done
                 if not math.isfinite(mean):
-                    raise FloatingPointError(f"the loss became {mean} in epoch {epoch}; try a lower train.lr")
+                    raise FloatingPointError(f"the loss became {mean} in epoch {epoch}: {self._cause(step)}")
             tell((step + 1) / per_epoch, mean)
+        if not torch.nn.utils.get_total_norm(self.model.parameters(), math.inf).isfinite():
+            raise FloatingPointError(f"the weights became nan in epoch {epoch}: {self._cause(step)}")
         return mean
+
+    def _seed(self, seed: int) -> None:
+        """For dropout, wherever it gets its numbers. Other devices keep theirs."""
+        torch.default_generator.manual_seed(seed)
+        if self.machine.on_gpu:
+            torch.get_device_module(self.machine.device).manual_seed(seed)
+
+    def _cause(self, step: int) -> str:
+        wider = " or `train.precision: fp32`" * self.bf16
+        if step == 0:
+            return f"that was on the first batch, before any step. Check the model's `loss`{wider}"
+        rate = self.optimizer.param_groups[0]["lr"]
+        return f"it diverged by step {step + 1}, at a rate of {rate:.2g}. Try a lower train.lr{wider}"
 
     def _step(self) -> None:
         self.optimizer.step()
@@ -115,6 +138,7 @@ class Trainer:
         device = self.machine.device
         with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
             outputs = self.model(to_input(canvases, device, TRAINING_FORMAT))
-        loss = self.model.loss(outputs, Targets(*(part.to(device) for part in targets)))
+        sent = Targets(*(part.to(device, non_blocking=self.machine.is_cuda) for part in targets))
+        loss = checked_loss(self.model.loss(outputs, sent))
         loss.backward()
         return loss.detach()

@@ -1,7 +1,7 @@
 """The one builder: any backbone under any neck and head."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from archbench_zoo.backbones import BACKBONES
 from archbench_zoo.boxes import BOX_LOSSES
@@ -17,23 +17,26 @@ TRAINING_ARGUMENTS = ("box_loss",)  # these change no layer, so neither cost nor
 def assemble(
     *,
     num_classes: int = 2,
-    backbone: str = "darknet53",
+    backbone: str | Callable[[float], Any] = "darknet53",
     neck: str = "yolov3",
     head: str = "yolov3",
     box_loss: str | None = None,
     width: float = 1.0,
 ) -> Detector:
-    """Without a `box_loss`, the head uses its own."""
+    """Without a `box_loss`, the head uses its own.
+
+    A `backbone` from outside the zoo is a function of the width. It keeps its own weights and normalisation.
+    """
     if isinstance(width, bool) or not isinstance(width, int | float) or not 0 < width <= 4:
         raise ValueError(f"width must be a number above 0 and at most 4, not {width!r}")
     if isinstance(num_classes, bool) or not isinstance(num_classes, int) or num_classes < 1:
         raise ValueError(f"num_classes must be a whole number, at least 1, not {num_classes!r}")
     family = _part("head", head, HEADS)
     loss = family.own_box_loss if box_loss is None else _part("box_loss", box_loss, BOX_LOSSES)
-    features = _part("backbone", backbone, BACKBONES)(width)
+    features = (backbone if callable(backbone) else _part("backbone", backbone, BACKBONES))(width)
     pyramid = _part("neck", neck, NECKS)(features.channels, width)
     predictor = family(pyramid.channels, pyramid.strides, num_classes, loss)
-    return Detector(features, pyramid, predictor, stride=max(features.strides))
+    return Detector(features, pyramid, predictor, stride=max(features.strides), adopted=callable(backbone))
 
 
 def _part(kind: str, name: str, parts: Mapping[str, Part]) -> Part:

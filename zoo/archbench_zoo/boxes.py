@@ -1,13 +1,15 @@
-"""Overlaps and losses of boxes given as (left, top, right, bottom). Every function broadcasts."""
+"""Overlaps and losses of boxes given as (left, top, right, bottom). Every function broadcasts.
 
+torchvision's GIoU and CIoU index by a mask, which makes the host wait for a GPU. Tests compare with them.
+"""
+
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torchvision.ops import complete_box_iou_loss, generalized_box_iou_loss
 
 EPSILON = 1e-7
-THINNEST = 0.01  # pixels
 
 
 def centres(boxes: Tensor) -> Tensor:
@@ -48,7 +50,7 @@ def iou_loss(a: Tensor, b: Tensor) -> Tensor:
 def siou_loss(a: Tensor, b: Tensor) -> Tensor:
     """SIoU as Gevorgyan (2022) defines it. The YOLO-ELWNet paper's Eq. 4 leaves the distance unsquared."""
     offset = centres(a) - centres(b)
-    enclosing = torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])
+    enclosing = _enclosing(a, b)
     angle = 2 * (offset[..., 0] * offset[..., 1]).abs() / (offset.square().sum(-1) + EPSILON)
     distance = 1 - torch.exp((angle[..., None] - 2) * (offset / (enclosing + EPSILON)).square())
     mismatch = (sides(a) - sides(b)).abs() / (torch.maximum(sides(a), sides(b)) + EPSILON)
@@ -61,16 +63,26 @@ def squared_iou_loss(a: Tensor, b: Tensor) -> Tensor:
 
 
 def giou_loss(a: Tensor, b: Tensor) -> Tensor:
-    return generalized_box_iou_loss(*torch.broadcast_tensors(a, b))
+    shared, (across, down) = intersection(a, b), _enclosing(a, b).unbind(-1)
+    union, hull = area(a) + area(b) - shared, across * down
+    return 1 - shared / (union + EPSILON) + (hull - union) / (hull + EPSILON)
 
 
 def ciou_loss(a: Tensor, b: Tensor) -> Tensor:
-    return complete_box_iou_loss(*torch.broadcast_tensors(_thickened(a), _thickened(b)))
+    loss = iou_loss(a, b)
+    distance = (centres(a) - centres(b)).square().sum(-1) / (_enclosing(a, b).square().sum(-1) + EPSILON)
+    shape = 4 / math.pi**2 * (_slant(a) - _slant(b)).square()
+    return loss + distance + shape * (shape / (loss + shape + EPSILON)).detach()
 
 
-def _thickened(boxes: Tensor) -> Tensor:
-    """torchvision divides width by height unguarded, and padding has neither."""
-    return torch.cat([boxes[..., :2], torch.maximum(boxes[..., 2:], boxes[..., :2] + THINNEST)], -1)
+def _enclosing(a: Tensor, b: Tensor) -> Tensor:
+    """The width and height of the smallest box around both."""
+    return torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])
+
+
+def _slant(boxes: Tensor) -> Tensor:
+    width, height = sides(boxes).unbind(-1)
+    return torch.atan2(width, height + EPSILON)
 
 
 BoxLoss = Callable[[Tensor, Tensor], Tensor]

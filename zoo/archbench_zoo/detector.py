@@ -64,14 +64,17 @@ class Standardise(nn.Module):
 class Detector(nn.Module):
     """Takes RGB in 0 to 1, and returns the same raw maps in training and in evaluation."""
 
-    def __init__(self, backbone: nn.Module, neck: nn.Module, head: Head, *, stride: int) -> None:
+    def __init__(
+        self, backbone: nn.Module, neck: nn.Module, head: Head, *, stride: int, adopted: bool = False
+    ) -> None:
         super().__init__()
-        self.standardise = Standardise(*head.mean_and_deviation) if head.mean_and_deviation else None
+        statistics = None if adopted else head.mean_and_deviation
+        self.standardise = Standardise(*statistics) if statistics else None
         self.backbone = backbone
         self.neck = neck
         self.head = head
         self.stride = stride  # the sides of the input must be multiples of this
-        head.initialise(self)
+        head.initialise(nn.ModuleList([neck, head]) if adopted else self)
 
     def forward(self, pictures: Tensor) -> list[Tensor]:
         if self.standardise:

@@ -17,7 +17,7 @@ def render(blocks: Sequence[Block], folder: Path) -> str:
         match block:
             case Table():
                 level = "h2" if parts else "h1"
-                parts += [f"<{level}>{escape(block.title)}</{level}>", _table(block)]
+                parts += [f"<{level}>{escape(block.title)}</{level}>", grid(block)]
                 parts += [f'<p class="note">{escape(note)}</p>' for note in block.notes]
             case Findings():
                 parts += ["<ul>", *(f"<li>{escape(sentence)}</li>" for sentence in block.sentences), "</ul>"]
@@ -34,7 +34,7 @@ def render(blocks: Sequence[Block], folder: Path) -> str:
     return page.substitute(title=escape(title), body="\n".join(parts))
 
 
-def _table(table: Table) -> str:
+def grid(table: Table) -> str:
     groups = "".join(
         f'<th colspan="{count}" class="{"group" * bool(group)}">{escape(group)}</th>'
         for group, count in table.groups
@@ -48,8 +48,8 @@ def _table(table: Table) -> str:
     numeric = [column.numeric for column in table.columns]
     rows = "\n".join(f"<tr>{''.join(map(_cell, row, numeric))}</tr>" for row in table.rows)
     head = f"<tr>{groups}</tr>" * bool(groups) + f"<tr>{headings}</tr>"
-    grid = f'<table id="{table.name}"><thead>{head}</thead><tbody>\n{rows}\n</tbody></table>'
-    return f'<div class="scroll">{grid}</div>'
+    whole = f'<table id="{table.name}"><thead>{head}</thead><tbody>\n{rows}\n</tbody></table>'
+    return f'<div class="scroll">{whole}</div>'
 
 
 def _cell(cell: Cell, numeric: bool) -> str:

@@ -11,7 +11,7 @@ from archbench.suite.rows import show
 LINES = {
     "Device": ("device", "device_name"),
     "Host": ("system", "processor", "cores", "threads", "allocator"),
-    "Runtime": ("runtime", "memory_format", "cuda_graphs", "cudnn_autotune", "batchnorm_folded"),
+    "Runtime": ("memory_format", "cuda_graphs", "cudnn_autotune", "fold_batchnorm"),
 }
 
 
@@ -40,6 +40,7 @@ def conditions_table(results: Results) -> Table:
             entries[title] = _settings(
                 {k: "by row" if f"{above}.{k}" in varied else v for k, v in values.items()}
             )
+    if any(row.map50 is not None for row in results.rows):
         entries["Scoring"] = _settings(known["accuracy"])
     entries["Versions"] = _settings(known["versions"])
     entries["Latency measured"] = ", ".join(

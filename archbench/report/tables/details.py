@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from archbench.report.blocks import MISSING, Cell, Column, Table, count_column, interval_cell, text_column
+from archbench.report.blocks import Cell, Column, Table, count_column, interval_cell, text_column
 from archbench.report.metrics import (
     ENERGY,
     FORWARD,
@@ -19,6 +19,7 @@ from archbench.report.metrics import (
 from archbench.report.tables.main import names, uncounted
 from archbench.report.words import listed
 from archbench.results import STEPS_TO_BOXES, Results, RowResult
+from archbench.suite.rows import is_onnx
 
 MOST_CLASSES_ACROSS = 4
 
@@ -41,6 +42,10 @@ def cost_table(results: Results) -> Table | None:
             for name, error in row.counter_errors.items()
         ),
         *uncounted(rows),
+        *(
+            ["An .onnx file is counted from its graph, where BatchNorm is usually folded away."]
+            * any(is_onnx(row.model) for row in rows)
+        ),
     ]
     return Table("Cost", [*names(rows), *columns], notes, "cost")
 
@@ -115,7 +120,7 @@ def _weights_note(results: Results, detectors: Rows) -> str:
 
 
 def steps_table(results: Results) -> Table | None:
-    if not (rows := [row for row in results.rows if row.peak_memory_bytes]):
+    if not (rows := [row for row in results.rows if row.latency_ms]):
         return None
 
     def step(name: str) -> Metric:
@@ -133,8 +138,24 @@ def steps_table(results: Results) -> Table | None:
     ]
     notes = [
         "Memory is the weights, and the most that the input and activations of one forward pass hold at once."
+        + " For an export it is all that its runtime holds after a pass." * any(row.export for row in rows)
     ]
     return Table("Steps and memory" if steps else "Memory", [*names(rows), *columns], notes, "steps")
+
+
+def export_table(results: Results) -> Table | None:
+    if not (exports := [(row, row.export) for row in results.rows if row.export]):
+        return None
+    deviations = [
+        Cell(f"{100 * export.deviation:.4f}", value=100 * export.deviation) for _, export in exports
+    ]
+    columns = [
+        *names([row for row, _ in exports]),
+        Column("Off by", deviations, unit="%"),
+        text_column("File", (export.file for _, export in exports)),
+    ]
+    notes = ["How far the outputs on one picture are from the model's own in fp32, as a root mean square."]
+    return Table("Exports", columns, notes, "exports")
 
 
 def size_table(results: Results) -> Table | None:
@@ -163,7 +184,7 @@ def class_table(results: Results) -> Table | None:
     by_class = {key: [class_ap(name, key).column(rows) for name in classes] for key in keys}
     if len(classes) <= MOST_CLASSES_ACROSS:
         epochs = [", ".join(str(seed.training.best_epoch) for seed in row.seeds) for row in rows]
-        best = Column("Best epoch", [Cell(text) if text else MISSING for text in epochs])
+        best = Column("Best epoch", [Cell(text or "elsewhere", absent=not text) for text in epochs])
         columns = [*names(rows), *by_class["ap50"], *by_class["ap50_95"], best]
     else:
         columns = [

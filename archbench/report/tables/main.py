@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from archbench.report.blocks import TIED, Column, Table, count_column, text_column
+from archbench.report.blocks import NOT_MEASURED, TIED, Cell, Column, Table, text_column
 from archbench.report.metrics import METRICS, Metric, Rows, class_ap, rate
 from archbench.report.words import PROTOCOLS, counted, listed
 from archbench.results import Results
 from archbench.suite.rows import show
+from archbench.suite.schema import NO_MODEL, Budget
 
+OF_ROWS = ("size", "runtime", "precision", "batch")
 STEPS = {"cost": "Cost", "latency": "Latency", "accuracy": "mAP"}
 
 
@@ -19,12 +21,21 @@ def names(rows: Rows, *, every: bool = False) -> list[Column]:
     """
     apart = not every and len({row.label or row.name for row in rows}) == len({row.name for row in rows})
     columns = [text_column("Model", (row.label or row.name for row in rows))]
-    for key in ("size", "precision", "batch"):
-        if len(set(values := [getattr(row, key) for row in rows])) > 1:
-            columns.append((text_column if key == "precision" else count_column)(key.title(), values))
-    for key in dict.fromkeys(
-        key for row in rows for key in row.varied if key not in ("size", "precision", "batch")
-    ):
+    for key in OF_ROWS:
+        if len(set(values := [getattr(row, key) for row in rows if row.model != NO_MODEL])) > 1:
+            cells = [
+                Cell("unknown", absent=True) if row.model == NO_MODEL else _plain(getattr(row, key))
+                for row in rows
+            ]
+            columns.append(Column(key.title(), cells, numeric=isinstance(values[0], int)))
+    if every and any(row.pretrained for row in rows):
+        said = ("unknown" if row.trained_elsewhere else row.pretrained or "no" for row in rows)
+        columns.append(text_column("Pretrained", said))
+    if every and any(row.trained_elsewhere for row in rows):
+        said = ("elsewhere" if row.trained_elsewhere else "here" if row.seeds else "no" for row in rows)
+        columns.append(text_column("Trained", said))
+    shown = (*OF_ROWS, *["pretrained"] * every)
+    for key in dict.fromkeys(key for row in rows for key in row.varied if key not in shown):
         if apart and key.startswith("train."):
             continue
         title = key.rpartition(".")[2].replace("_", " ").capitalize()
@@ -32,10 +43,17 @@ def names(rows: Rows, *, every: bool = False) -> list[Column]:
     return columns
 
 
+def _plain(value: int | str) -> Cell:
+    return Cell(value) if isinstance(value, str) else Cell(f"{value:,}", value=value)
+
+
 def inputs(rows: Rows) -> str:
+    rows = [row for row in rows if row.model != NO_MODEL] or rows
+    runtimes = listed(list(dict.fromkeys(row.runtime for row in rows)))
     sizes = listed([f"{size}×{size}" for size in sorted({row.size for row in rows})], 9)
     precisions = listed(list(dict.fromkeys(row.precision for row in rows)))
-    return f"{sizes}, {precisions}, batch {listed([str(n) for n in sorted({row.batch for row in rows})], 9)}"
+    batches = listed([str(n) for n in sorted({row.batch for row in rows})], 9)
+    return f"{sizes}, {runtimes}, {precisions}, batch {batches}"
 
 
 def chosen_metrics(results: Results, *, accuracy: bool = True) -> list[Metric]:
@@ -57,6 +75,9 @@ def main_table(results: Results, *, accuracy: bool = True) -> Table:
     accuracy = accuracy and any(row.detects for row in rows)
     metrics = chosen_metrics(results, accuracy=accuracy)
     columns = [metric.column(rows) for metric in metrics]
+    if results.budget != Budget():
+        words = {True: "yes", False: "no", None: NOT_MEASURED}
+        columns.append(text_column("Within budget", (words[row.fits(results.budget)] for row in rows)))
     place = f", on {conditions['device_name']}" if "device_name" in conditions else ""
     if conditions.get("device") == "cpu" and "threads" in conditions:
         place += f" with {counted(conditions['threads'], 'thread')}"
@@ -98,7 +119,11 @@ def _accuracy_note(results: Results) -> str:
         else []
     )
     said = f"mAP is {', '.join(parts)}. " if parts else ""
-    if len(seeds := {len(row.seeds) for row in results.rows if row.map50 is not None}) > 1:
+    if any(row.trained_elsewhere for row in results.rows):
+        said += "Rows trained elsewhere had their own recipe, and may have seen these pictures. "
+    if not (seeds := {len(row.seeds) for row in results.rows if row.map50 is not None and row.seeds}):
+        return said.strip()
+    if len(seeds) > 1:
         return f"{said}Where ± is given, it is the standard deviation over seeds."
     if (count := seeds.pop()) > 1:
         return f"{said}It is the mean ± the standard deviation of {count} trainings a row."

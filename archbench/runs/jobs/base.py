@@ -1,5 +1,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from archbench.progress import Advance
@@ -14,8 +15,16 @@ class Job(ABC):
     error: str | None = None
     seconds = 0.0  # estimated
 
-    def __init__(self, context: Context, label: str, fresh: bool) -> None:
-        self.context, self.label, self.fresh = context, f"{self.kind} {label}", fresh
+    def __init__(self, context: Context, title: str, fresh: bool) -> None:
+        self.context, self.title, self.label, self.fresh = context, title, f"{self.kind} {title}", fresh
+
+    @property
+    def ended(self) -> bool:
+        return bool(self.record or self.error)
+
+    def claim(self, *, wait: bool) -> AbstractContextManager[Any]:
+        """Raises filelock's Timeout if another run is at this job, and it is long enough to be left to it."""
+        return nullcontext()
 
     @abstractmethod
     def inputs(self) -> dict[str, Any]:
@@ -31,13 +40,17 @@ class Job(ABC):
         """Why the job cannot run, once the jobs that it needs have ended."""
         return None
 
+    def is_whole(self, record: Record) -> bool:
+        return True
+
     def look_up(self) -> bool:
         """Take the record from the store, if it is there and may be used."""
-        if self.record is None and not self.fresh and all(job.record or job.error for job in self.needs):
-            self.record = self.context.store.read(self.kind, self.inputs())
+        if self.record is None and not self.fresh and all(job.ended for job in self.needs):
+            record = self.context.store.read(self.kind, self.inputs())
+            self.record = record if record and self.is_whole(record) else None
         return self.record is not None
 
     def run(self, advance: Advance) -> None:
         record = self.work(advance)
-        self.context.store.write(self.kind, self.inputs(), record)
+        self.context.store.write(self.kind, self.inputs(), record, self.title)
         self.record = record

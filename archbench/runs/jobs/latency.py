@@ -19,7 +19,7 @@ from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.train import TrainJob
 from archbench.runs.rows import Subject
 from archbench.runs.store import Record
-from archbench.runs.timing import contender
+from archbench.runtimes.support import EXPORTED
 
 
 class LatencyJob(Job):
@@ -38,24 +38,28 @@ class LatencyJob(Job):
     def _weights(self) -> dict[str, str]:
         """By row. Empty unless every detector is trained, since the work of NMS depends on the weights."""
         trained = {name: job.weights for name, job in self.trainings.items() if job.weights}
+        trained |= {subject.name: subject.ready for subject in self.subjects if subject.ready}
         return trained if all(s.name in trained for s in self.subjects if s.detector) else {}
 
     def inputs(self) -> dict[str, Any]:
         context, weights = self.context, self._weights()
         return {
-            "rows": [[s.name, s.as_run, weights.get(s.name)] for s in self.subjects],
+            "rows": [
+                [s.name, s.as_run, weights.get(s.name, s.ready), context.workshop.conditions(s)]
+                for s in self.subjects
+            ],
             "conditions": context.conditions,
             "machine": [hashlib.sha256(platform.node().encode()).hexdigest(), str(context.machine.device)],
             "settings": [context.suite.latency.model_dump(), context.suite.accuracy.model_dump()],
-            "picture": hashlib.sha256(context.picture.tobytes()).hexdigest(),
-            "code": fingerprint(["archbench.latency.session", "archbench.runs.timing"]),
+            "picture": hashlib.sha256(context.workshop.picture.tobytes()).hexdigest(),
+            "code": fingerprint([__name__]),
         }
 
     def _timed(self) -> dict[str, Subject]:
         """For each row, the first that is the same network with the same weights. Only those are timed."""
         first: dict[tuple[str, str | None], Subject] = {}
         weights = self._weights()
-        return {s.name: first.setdefault((s.as_run, weights.get(s.name)), s) for s in self.subjects}
+        return {s.name: first.setdefault((s.as_run, weights.get(s.name, s.ready)), s) for s in self.subjects}
 
     @property
     def _distinct(self) -> list[Subject]:
@@ -79,14 +83,7 @@ class LatencyJob(Job):
 
         def entered(subject: Subject) -> Any:
             trained = weights.get(subject.name)
-            return contender(
-                subject,
-                lambda: context.load(subject, trained),
-                bool(trained),
-                context.suite,
-                context.machine,
-                context.picture,
-            )
+            return context.workshop.contender(subject, lambda: context.load(subject, trained), bool(trained))
 
         session = Session(
             {s.name: entered(s) for s in self._distinct}, context.suite.latency, context.machine
@@ -116,8 +113,9 @@ class LatencyJob(Job):
                 timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
                 samples_ms=milliseconds,
                 forward_shared_with=None if leader == name else leader,
-            ).model_dump()
-        emulated = {s.row.precision for s in self.subjects if not context.machine.is_native(s.row.precision)}
+            ).model_dump() | {"export": context.store.note_export(own.export)}
+        precisions = {s.row.precision for s in self.subjects if s.row.runtime not in EXPORTED}
+        emulated = {precision for precision in precisions if not context.machine.is_native(precision)}
         warnings = [
             f"This device has no {precision} instructions, so those rows are emulated and slow. Time them on "
             "one that has."
@@ -125,10 +123,12 @@ class LatencyJob(Job):
         ]
         return {"rows": rows, "facts": session.facts(), "warnings": [*warnings, *session.warnings]}
 
-    def look_up(self) -> bool:
-        if super().look_up() and self.record and any("error" in row for row in self.record["rows"].values()):
-            self.record = None  # a failure may pass, so it is tried again
-        return self.record is not None
+    def is_whole(self, record: Record) -> bool:
+        """A failure may pass, so it is tried again."""
+        rows = record["rows"].values()
+        return all(
+            "error" not in row and self.context.store.holds((row["export"] or {}).get("file")) for row in rows
+        )
 
 
 def _with_forward(own: dict[str, list[float]], forward: list[float]) -> dict[str, list[float]]:

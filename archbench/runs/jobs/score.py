@@ -1,13 +1,15 @@
+import hashlib
 from dataclasses import asdict
 from typing import Any
 
 from safetensors.numpy import save
 
 from archbench.accuracy import RESAMPLES
+from archbench.boxes import Found
 from archbench.models.fingerprint import fingerprint
 from archbench.progress import Advance
 from archbench.runs.context import Context
-from archbench.runs.evaluation import evaluate
+from archbench.runs.evaluation import detections_on, scores_of
 from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.train import TrainJob
 from archbench.runs.rows import Subject
@@ -15,57 +17,59 @@ from archbench.runs.store import Record
 
 
 class ScoreJob(Job):
+    """Of what `training` trained, of the detections that were `imported`, or of a row's own weights."""
+
     kind = "score"
 
     def __init__(
-        self, context: Context, subject: Subject, title: str, training: TrainJob, fresh: bool
+        self,
+        context: Context,
+        subject: Subject,
+        title: str,
+        fresh: bool,
+        training: TrainJob | None = None,
+        imported: Found | None = None,
     ) -> None:
         super().__init__(context, title, fresh)
-        self.training, self.subject, self.needs = training, subject, [training]
+        self.subject, self.training, self.imported = subject, training, imported
+        self.needs = [training] if training else []
+
+    @property
+    def _weights(self) -> str | None:
+        return self.training.weights if self.training else self.subject.ready
 
     def inputs(self) -> dict[str, Any]:
-        context = self.context
+        context, subject = self.context, self.subject
         return {
-            "model": self.subject.network,
-            "weights": self.training.weights,
+            "model": [subject.network, self._weights, context.workshop.conditions(subject)]
+            if self.imported is None
+            else hashlib.sha256(save(vars(self.imported))).hexdigest(),
             "data": [context.digests["test"], context.dataset and context.dataset.classes],
             "rules": context.suite.accuracy.model_dump(),
-            "conditions": [
-                context.conditions["device"],
-                context.conditions["runtime"],
-                self.subject.row.precision,
-            ],
-            "code": fingerprint(["archbench.runs.evaluation"]),
+            "code": fingerprint([__name__]),
         }
 
     def obstacle(self) -> str | None:
-        return f"training failed: {self.training.error}" if self.training.error else None
+        return f"training failed: {self.training.error}" if self.training and self.training.error else None
 
     def estimate(self) -> float:
-        return len(self.context.split("test")) * self.context.pass_seconds(self.subject)
+        passes = len(self.context.split("test"))
+        return 1.0 if self.imported is not None else passes * self.context.pass_seconds(self.subject)
 
     def work(self, advance: Advance) -> Record:
-        context = self.context
+        context, rules, found, export = self.context, self.context.suite.accuracy, self.imported, None
         assert context.dataset is not None
-        model = context.load(self.subject, self.training.weights)
-        with self.context.machine.settings():
-            scores, found = evaluate(
-                model,
-                self.subject.size,
-                context.dataset,
-                "test",
-                context.suite.accuracy,
-                context.machine.at(self.subject.row.precision),
-                resamples=RESAMPLES,
-                advance=advance,
-            )
-        return {**asdict(scores), "detections": context.store.keep("detections", save(vars(found)))}
+        if found is None:
+            model = context.load(self.subject, self._weights)
+            with context.machine.settings():  # again, in case the builder has changed one
+                prepared = context.workshop.prepared(self.subject, model, rules.score_threshold)
+                found = detections_on(prepared, context.split("test"), context.pictures, advance)
+            export = prepared.forward.export
+        return {
+            **asdict(scores_of(found, context.dataset, "test", rules, RESAMPLES)),
+            "detections": context.store.keep("detections", save(vars(found))),
+            "export": context.store.note_export(export),
+        }
 
-    def look_up(self) -> bool:
-        if (
-            super().look_up()
-            and self.record
-            and not (self.context.store.root / self.record["detections"]).is_file()
-        ):
-            self.record = None
-        return self.record is not None
+    def is_whole(self, record: Record) -> bool:
+        return self.context.store.holds(record["detections"], (record["export"] or {}).get("file"))

@@ -1,24 +1,32 @@
 import math
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import joblib
+import torch
 from torch import nn
 
+from archbench import files
 from archbench.models.weights import Origin, serialised
 from archbench.progress import Advance
 from archbench.results import Training
 from archbench.runs.context import Context, versions
-from archbench.runs.evaluation import evaluate
+from archbench.runs.evaluation import detections_on, scores_of
 from archbench.runs.jobs.base import Job
 from archbench.runs.rows import Subject
 from archbench.runs.store import Record
+from archbench.runtimes.engine import Mixed
+from archbench.runtimes.prepared import Prepared
+from archbench.runtimes.suppression import Suppression
 from archbench.suite.schema import Accuracy
-from archbench.train import TRAINING_FORMAT, Trainer, anchors_of, finished_epochs
+from archbench.train import TRAINING_FORMAT, Batches, Trainer, anchors_of, finished_epochs
 
 # Raise it when a change to the loop or the augmentation changes what a recipe trains. The other jobs hash
 # their own code, but a mere rearrangement of ours must not throw away days of training.
-TRAINING_METHOD = 2
+TRAINING_METHOD = 3
+MOST_WORKERS = 12
 VALIDATION = Accuracy(protocol="coco", score_threshold=0.001, nms_iou=0.5, max_detections=100)
 
 
@@ -28,8 +36,8 @@ class TrainJob(Job):
     def __init__(self, context: Context, subject: Subject, repeat: int, fresh: bool) -> None:
         self.subject = subject
         self.recipe = subject.row.train.model_copy(update={"seed": subject.row.train.seed + repeat})
-        self.title = subject.name + (f", seed {self.recipe.seed}" if context.suite.seeds > 1 else "")
-        super().__init__(context, self.title, fresh)
+        seed = f", seed {self.recipe.seed}" if context.suite.seeds > 1 else ""
+        super().__init__(context, subject.name + seed, fresh)
 
     @property
     def weights(self) -> str | None:
@@ -48,14 +56,23 @@ class TrainJob(Job):
             "method": TRAINING_METHOD,
         }
 
-    def look_up(self) -> bool:
-        if super().look_up() and not (self.context.store.root / str(self.weights)).is_file():
-            self.record = None
-        return self.record is not None
+    def is_whole(self, record: Record) -> bool:
+        return self.context.store.holds(record["weights"])
 
-    def run(self, advance: Advance) -> None:
+    def claim(self, *, wait: bool) -> AbstractContextManager[Any]:
+        return files.lock(self.context.store.path(self.kind, self.inputs())).acquire(
+            timeout=-1 if wait else 0
+        )
+
+    def forget(self) -> None:
+        """Start a fresh one, which from here on is like any other."""
         if self.fresh:
             self._checkpoint.unlink(missing_ok=True)
+            self.context.store.path(self.kind, self.inputs()).unlink(missing_ok=True)
+        self.fresh = False
+
+    def run(self, advance: Advance) -> None:
+        self.forget()
         super().run(advance)
         self._checkpoint.unlink(missing_ok=True)
 
@@ -65,13 +82,16 @@ class TrainJob(Job):
 
     def _trainer(self) -> Trainer:
         context, subject = self.context, self.subject
-        return Trainer(
-            subject.build(self.recipe.seed),
-            context.split("train"),
-            subject.size,
-            self.recipe,
-            context.machine,
-        )
+        batches = Batches(context.split("train"), subject.size, self.recipe, context.pictures)
+        return Trainer(subject.build(self.recipe.seed), batches, context.machine, self._workers)
+
+    @property
+    def _workers(self) -> int:
+        """On the CPU they would only take cores from the model."""
+        machine, asked = self.context.machine, self.context.suite.loader.workers
+        if asked is not None or not machine.on_gpu:
+            return asked or 0
+        return max(1, min(MOST_WORKERS, joblib.cpu_count() // max(1, torch.cuda.device_count()) - 1))
 
     def estimate(self) -> float:
         recipe, known = self.recipe, self.context.epoch_seconds
@@ -83,12 +103,19 @@ class TrainJob(Job):
 
     def _validate(self, model: nn.Module) -> dict[str, float]:
         """By fixed rules, so that the suite's can change without retraining."""
-        assert self.context.dataset is not None
-        machine = replace(self.context.machine, memory_format=TRAINING_FORMAT)
-        scores, _ = evaluate(model, self.subject.size, self.context.dataset, "val", VALIDATION, machine)
+        context, rules = self.context, VALIDATION
+        assert context.dataset is not None
+        machine = replace(context.machine, memory_format=TRAINING_FORMAT)
+        engine = Mixed(model) if machine.training_precision(self.recipe.precision) == "bf16" else None
+        suppression = Suppression(rules.score_threshold, rules.nms_iou, rules.max_detections)
+        prepared = Prepared(model, self.subject.size, machine, suppression, engine=engine)
+        found = detections_on(prepared, context.split("val"), context.pictures)
+        scores = scores_of(found, context.dataset, "val", rules)
         return {"map50": scores.map50, "map50_95": scores.map50_95}
 
     def work(self, advance: Advance) -> Record:
+        advance(0, "decoding the pictures")
+        self.context.pictures.fill()
         trainer = self._trainer()
         with self.context.machine.settings():
             state = trainer.fit(self._validate, self._checkpoint, advance)

@@ -1,7 +1,8 @@
-"""The `torch` runtime: one prepared model gives both a row's latency and its detections."""
+"""From pictures to boxes, on any runtime. One prepared model gives a row's latency and its detections."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,14 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from archbench.boxes import Detections, Picture
-from archbench.data.letterbox import Placement, letterbox
+from archbench.data.letterbox import Boxed, boxed
 from archbench.models.stages import ELSEWHERE, stages
-from archbench.runtimes.graphs import captured
+from archbench.runtimes.engine import Engine
 from archbench.runtimes.machine import Machine
 from archbench.runtimes.suppression import Suppression
-from archbench_zoo.heads.anchored import AnchoredHead
+
+# In one batch that is not timed. On the CPU, larger maps fall out of the caches.
+CPU_PIXELS, GPU_PIXELS = 4 * 320**2, 32 * 416**2
 
 
 def to_input(
@@ -26,7 +29,7 @@ def to_input(
     dtype: torch.dtype = torch.float32,
 ) -> Tensor:
     """From bytes by picture, row, column and channel, to what a model takes: RGB in 0 to 1."""
-    channels_first = canvases.to(device).permute(0, 3, 1, 2)
+    channels_first = canvases.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
     return channels_first.to(dtype, memory_format=memory_format).div_(255)
 
 
@@ -38,20 +41,11 @@ def place(model: nn.Module, device: torch.device, memory_format: torch.memory_fo
     return model
 
 
-def _narrowed(model: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """Anchors stay whole: bf16 would move a side of 373 pixels."""
-    anchors = {head: head.anchors for head in model.modules() if isinstance(head, AnchoredHead)}
-    model.to(dtype)
-    for head, sides in anchors.items():
-        head.anchors = sides
-    return model
-
-
 class Prepared:
-    """A model in evaluation mode, on its device and in its precision.
-    Without `suppression` it detects nothing.
+    """A model in evaluation mode on its device. `engine` computes its forward pass, and it decodes itself.
 
-    A block that takes other than three `channels` is given random features in place of each picture.
+    Without `suppression` it detects nothing. A block that takes other than three `channels` is given random
+    features in place of each picture.
     """
 
     def __init__(
@@ -61,45 +55,67 @@ class Prepared:
         machine: Machine,
         suppression: Suppression | None,
         channels: int = 3,
+        engine: Engine | None = None,
     ) -> None:
-        model = model if machine.dtype == torch.float32 else _narrowed(model, machine.dtype)
         self.model: Any = place(model, machine.device, machine.memory_format).eval()
         self.size, self.machine, self.suppression, self.channels = size, machine, suppression, channels
+        self.forward = engine or Engine(self.model)
         self._features: dict[int, Tensor] = {}  # by batch
-        self._graphs: dict[int, Callable[[Tensor], Any]] = {}
+
+    @property
+    def is_eager(self) -> bool:
+        return self.machine.runtime == "torch"
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self.machine.arithmetic(), self.forward.running():
+            yield
+
+    def detect(self, pictures: Sequence[Picture]) -> list[Detections]:
+        return self.detect_boxed([boxed(picture, self.size) for picture in pictures])
 
     @torch.no_grad()  # not inference mode: a head may keep a grid from here for its next training step
-    def detect(self, pictures: Sequence[Picture]) -> list[Detections]:
-        canvases, placements = self._letterboxed(pictures)
-        with self.machine.arithmetic():
-            outputs = self.model(self._transferred(canvases))
-        return self._suppressed(self._decoded(outputs), placements)
+    def detect_boxed(self, items: Sequence[Boxed]) -> list[Detections]:
+        batch, found = self.forward.batch or self._fastest_batch, []
+        with self.running():
+            for first in range(0, len(items), batch):
+                group = items[first : first + batch]
+                filling = [group[0]] * (batch - len(group)) if self.forward.batch else []
+                candidates = self._decoded(self.forward(self._transferred([*group, *filling])))
+                found += self._suppressed(candidates, group)
+        return found
+
+    @property
+    def _fastest_batch(self) -> int:
+        return max(1, (GPU_PIXELS if self.machine.on_gpu else CPU_PIXELS) // self.size**2)
 
     @torch.inference_mode()
     def time(self, pictures: Sequence[Picture]) -> dict[str, float]:
         """Seconds: of the forward pass and, for a detector, of each step from pictures to boxes and of
         them all."""
         now = self.machine.now
-        with self.machine.arithmetic():
+        with self.running():
             if self.suppression is None:
                 return {"forward": self.machine.timed(partial(self.forward, self.inputs(pictures)))[1]}
             start = now()
-            canvases, placements = self._letterboxed(pictures)
-            boxed = now()
-            inputs = self._transferred(canvases)
+            items = [boxed(picture, self.size) for picture in pictures]
+            drawn = now()
+            inputs = self._transferred(items)
             sent = now()
             outputs, forward = self.machine.timed(partial(self.forward, inputs))
             passed = now()
             candidates = self._decoded(outputs)
             decoded = now()
-            self._suppressed(candidates, placements)
+            self._suppressed(candidates, items)
             end = now()
-        steps = {"letterbox": boxed - start, "transfer": sent - boxed, "forward": forward}
+        steps = {"letterbox": drawn - start, "transfer": sent - drawn, "forward": forward}
         return {**steps, "decode": decoded - passed, "nms": end - decoded, "pipeline": end - start}
 
     @torch.inference_mode()
     def time_layers(self, pictures: Sequence[Picture]) -> dict[str, float]:
         """The seconds of each of the model's stages. A GPU is waited for around each, which adds to them."""
+        if not self.is_eager:  # the other runtimes keep no stages apart
+            return {}
         seconds: dict[str, float] = defaultdict(float)
         running, last = [ELSEWHERE], 0.0
 
@@ -124,16 +140,9 @@ class Prepared:
                 hook.remove()
         return dict(seconds)
 
-    def forward(self, inputs: Tensor) -> Any:
-        if not self.machine.cuda_graphs:
-            return self.model(inputs)
-        if len(inputs) not in self._graphs:
-            self._graphs[len(inputs)] = captured(self.model, inputs)
-        return self._graphs[len(inputs)](inputs)
-
     def inputs(self, pictures: Sequence[Picture]) -> Tensor:
         if self.channels == 3:
-            return self._transferred(self._letterboxed(pictures)[0])
+            return self._transferred([boxed(picture, self.size) for picture in pictures])
         if (batch := len(pictures)) not in self._features:
             features = torch.randn(
                 batch, self.channels, self.size, self.size, generator=torch.Generator().manual_seed(0)
@@ -143,53 +152,22 @@ class Prepared:
             )
         return self._features[batch]
 
-    @torch.no_grad()
-    def settle(self, picture: Picture) -> None:
-        """Give BatchNorm layers that were never trained the statistics of `picture`.
-
-        With their initial ones, activations shrink or grow layer by layer until they are zero or infinite,
-        and the time of such a pass says little about a trained model's.
-        """
-
-        def adopt(norm: Any, inputs: tuple[Tensor, ...]) -> None:
-            variance, mean = torch.var_mean(inputs[0].float().transpose(0, 1).flatten(1), 1, correction=0)
-            norm.running_mean.copy_(mean)
-            norm.running_var.copy_(variance)
-
-        hooks = [
-            layer.register_forward_pre_hook(adopt)
-            for layer in self.model.modules()
-            if isinstance(layer, nn.BatchNorm2d) and layer.num_batches_tracked == 0
-        ]
-        if hooks:
-            self.model(self.inputs([picture]))
-        for hook in hooks:
-            hook.remove()
-
-    def _letterboxed(self, pictures: Sequence[Picture]) -> tuple[Picture, list[Placement]]:
-        placements = [letterbox(picture, self.size) for picture in pictures]
-        return np.stack(
-            [where.draw(picture) for where, picture in zip(placements, pictures, strict=True)]
-        ), placements
-
-    def _transferred(self, canvases: Picture) -> Tensor:
-        machine = self.machine
+    def _transferred(self, items: Sequence[Boxed]) -> Tensor:
+        machine, canvases = self.machine, np.stack([item.canvas for item in items])
         return to_input(torch.from_numpy(canvases), machine.device, machine.memory_format, machine.dtype)
 
     def _decoded(self, outputs: Any) -> tuple[Tensor, Tensor]:
         """In fp32, since half precision cannot tell one pixel from the next."""
-        if self.machine.dtype != torch.float32:
-            outputs = tree_map_only(Tensor, lambda t: t.float() if t.is_floating_point() else t, outputs)
-        return self.model.decode(outputs)
+        return self.model.decode(
+            tree_map_only(Tensor, lambda t: t.float() if t.is_floating_point() else t, outputs)
+        )
 
-    def _suppressed(
-        self, candidates: tuple[Tensor, Tensor], placements: Sequence[Placement]
-    ) -> list[Detections]:
+    def _suppressed(self, candidates: tuple[Tensor, Tensor], items: Sequence[Boxed]) -> list[Detections]:
         assert self.suppression is not None
         results = []
-        for boxes, scores, placement in zip(*candidates, placements, strict=True):
+        for boxes, scores, item in zip(*(part[: len(items)] for part in candidates), items, strict=True):
             rows = self.suppression(boxes, scores).cpu().numpy().astype(np.float64)
-            found = placement.to_picture(rows[:, :4])
+            found = item.placement.to_picture(rows[:, :4])
             inside = (found[:, 2:] > found[:, :2]).all(1)  # not wholly in the grey bars
             results.append(Detections(found[inside], rows[inside, 5].astype(np.int64), rows[inside, 4]))
         return results

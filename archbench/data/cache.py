@@ -1,0 +1,82 @@
+"""Pictures decoded once, in one file that every job and worker maps into memory."""
+
+import hashlib
+import math
+import os
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from archbench import files
+from archbench.boxes import Picture
+from archbench.data.dataset import Sample
+from archbench.data.letterbox import Sides, halved, halvings
+
+FORMAT = 1
+DISK_SHARE = 0.25  # of the free space, at most
+AT_ONCE = 64
+
+
+class PictureCache:
+    """Each is halved while its longer side stays `reach` or more. Drawing would halve it so anyway, so no
+    pixel depends on the cache. Those that do not fit in `most_bytes` are decoded at each use."""
+
+    def __init__(self, samples: Sequence[Sample], reach: float, folder: Path, most_bytes: int) -> None:
+        self._places: dict[int, tuple[int, Sides]] = {}  # by a sample's number
+        self._samples, self.size = [], 0
+        key = hashlib.sha256(f"{FORMAT} {cv2.__version__}".encode())
+        for sample in samples:
+            width, height = (math.ceil(side * reach / max(sample.size)) + 1 for side in sample.size)
+            sides = halvings(sample.size, (width, height))[-1]
+            if self.size + 3 * math.prod(sides) > most_bytes:
+                break
+            self._places[sample.number] = self.size, sides
+            self._samples.append(sample)
+            self.size += 3 * math.prod(sides)
+            key.update(f"{sample.digest} {sample.upright} {sides}".encode())
+        self.file = folder / f"{key.hexdigest()[:32]}.pixels"
+
+    def fill(self) -> None:
+        with files.lock(self.file):
+            if self._samples and not self.file.exists():
+                self._write()
+        self.__dict__.pop("_pixels", None)
+
+    def _write(self) -> None:
+        def decoded(sample: Sample) -> Picture:
+            return halved(sample.picture(checked=True), self._places[sample.number][1])
+
+        room = DISK_SHARE * shutil.disk_usage(self.file.parent).free
+        with (
+            files.replacing(self.file, durable=True) as temporary,
+            temporary.open("wb") as stream,
+            ThreadPoolExecutor() as pool,
+        ):
+            for first in range(0, len(self._samples), AT_ONCE):
+                for picture in pool.map(decoded, self._samples[first : first + AT_ONCE]):
+                    if stream.tell() + picture.nbytes > room:
+                        return
+                    stream.write(np.ascontiguousarray(picture).data)
+
+    @cached_property
+    def _pixels(self) -> Any:
+        if not (self.file.exists() and self.file.stat().st_size):
+            return ()
+        os.utime(self.file)  # for pruning
+        return np.asarray(np.memmap(self.file, np.uint8, "r"))
+
+    def __call__(self, sample: Sample) -> Picture:
+        start, (width, height) = self._places.get(sample.number, (len(self._pixels), sample.size))
+        if (end := start + 3 * width * height) > len(self._pixels):
+            return sample.picture(checked=True)
+        return self._pixels[start:end].reshape(height, width, 3)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker maps the file for itself."""
+        return {name: value for name, value in vars(self).items() if name != "_pixels"}

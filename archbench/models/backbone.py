@@ -1,0 +1,46 @@
+"""A backbone from outside the zoo, made to fit under its necks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from archbench.errors import InputError
+
+STRIDES = (8, 16, 32)
+PROBE_SIZE = 128
+
+
+class Adopted(nn.Module):
+    """Hands on the last map of each stride that `net` returns. One pass shows their places and widths."""
+
+    strides = STRIDES
+
+    def __init__(self, net: nn.Module, label: str, size: int | None) -> None:
+        super().__init__()
+        self.net, size = net, size or PROBE_SIZE
+        with torch.no_grad():
+            maps = _listed(net.eval()(torch.zeros(1, 3, size, size)))
+        net.train()
+        shapes = [tuple(m.shape) if isinstance(m, Tensor) else () for m in maps]
+        places = {shape[2:]: place for place, shape in enumerate(shapes) if len(shape) == 4}
+        wanted = [(-(-size // stride),) * 2 for stride in STRIDES]
+        if not set(wanted) <= places.keys():
+            raise InputError(
+                f"The backbone {label} must return a list of maps (batch, channels, rows, columns) at "
+                f"strides 8, 16 and 32: at size {size}, {', '.join(f'{n}×{n}' for n, _ in wanted)}. It gave "
+                f"{', '.join(map(str, shapes)) or 'nothing'}."
+            )
+        self.places = [places[shape] for shape in wanted]
+        self.channels = tuple(shapes[place][1] for place in self.places)
+
+    def forward(self, pictures: Tensor) -> list[Tensor]:
+        maps = _listed(self.net(pictures))
+        return [maps[place] for place in self.places]
+
+
+def _listed(outputs: Any) -> list[Any]:
+    if isinstance(outputs, Mapping):
+        return list(outputs.values())
+    return list(outputs) if isinstance(outputs, list | tuple) else [outputs]

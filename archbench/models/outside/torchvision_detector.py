@@ -1,0 +1,141 @@
+"""`torchvision:NAME`: its detectors, with their own anchors and loss but the suite's resizing and NMS.
+
+Their class 0 is the background.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from torchvision import models
+from torchvision.models import detection
+from torchvision.models.detection.image_list import ImageList
+from torchvision.ops import box_iou
+
+from archbench.errors import InputError, NoSuchModel, describe, suggest
+from archbench.models.outside.base import Outside, check_flag
+from archbench_zoo.detector import Standardise, Targets
+
+
+def builder(name: str) -> Callable[..., nn.Module]:
+    known = [n for n in models.list_models(detection) if not n.startswith(("maskrcnn", "keypointrcnn"))]
+    if name not in known:
+        raise NoSuchModel(
+            f"torchvision has no box detector {name!r}. {suggest(name, known)} Any other of its models is "
+            "torchvision.models:NAME."
+        )
+    return partial(TwoStage if name.startswith("fasterrcnn") else OneStage, name)
+
+
+class _Torchvision(Outside):
+    def __init__(self, name: str, num_classes: int | None, size: int, pretrained: bool) -> None:
+        """Without `num_classes` it has those of its published weights."""
+        super().__init__()
+        check_flag(pretrained)
+        published = models.get_model_weights(name).DEFAULT
+        if num_classes is None:
+            self.class_names = published.meta["categories"][1:]
+        count = 1 + (num_classes or len(self.class_names or ()))
+        self.net: Any = models.get_model(name, weights=None, weights_backbone=None, num_classes=count)
+        self.standardise = Standardise(self.net.transform.image_mean, self.net.transform.image_std)
+        self.size = size
+        if pretrained:
+            try:
+                self.start_from(published.get_state_dict(progress=False, check_hash=True, weights_only=True))
+            except OSError as error:
+                raise InputError(f"The weights of {name} cannot be fetched: {describe(error)}.") from None
+            self.pretraining = published.name
+
+    def _images(self, count: int, like: Tensor) -> ImageList:
+        """torchvision reads only the shapes."""
+        blank = like.new_empty(()).expand(count, 3, self.size, self.size)
+        return ImageList(blank, [(self.size, self.size)] * count)
+
+    @staticmethod
+    def _truth(targets: Targets) -> list[dict[str, Tensor]]:
+        return [
+            {"boxes": boxes[labels >= 0], "labels": labels[labels >= 0] + 1}
+            for boxes, labels in zip(targets.boxes, targets.labels, strict=True)
+        ]
+
+
+class OneStage(_Torchvision):
+    """SSD, RetinaNet and FCOS."""
+
+    def __init__(
+        self, name: str, *, num_classes: int | None = 2, input_size: int = 416, pretrained: bool = False
+    ) -> None:
+        super().__init__(name, num_classes, input_size, pretrained)
+        with torch.no_grad():
+            maps = list(self.net.backbone.eval()(torch.zeros(1, 3, input_size, input_size)).values())
+        self.net.train()
+        self._cells = [level.shape[2] * level.shape[3] for level in maps]
+        # No buffer, which half precision would round.
+        self._anchors = self.net.anchor_generator(self._images(1, maps[0]), maps)[0]
+
+    def forward(self, pictures: Tensor) -> dict[str, Tensor]:
+        return self.net.head(list(self.net.backbone(self.standardise(pictures)).values()))
+
+    def decode(self, outputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        logits, offsets, coder = outputs["cls_logits"], outputs["bbox_regression"], self.net.box_coder
+        anchors = self._anchors.to(logits.device)
+        if isinstance(self.net, detection.FCOS):
+            scores = (logits.sigmoid() * outputs["bbox_ctrness"].sigmoid()).sqrt()
+            return coder.decode(offsets, anchors), scores[..., 1:]
+        scores = logits.softmax(-1) if isinstance(self.net, detection.ssd.SSD) else logits.sigmoid()
+        return torch.stack([coder.decode_single(own, anchors) for own in offsets]), scores[..., 1:]
+
+    def loss(self, outputs: dict[str, Tensor], targets: Targets) -> Tensor:
+        truth, anchors = self._truth(targets), self._anchors.to(targets.boxes.device)
+        more = [self._cells] if isinstance(self.net, detection.FCOS) else []
+        if isinstance(self.net, detection.ssd.SSD):
+            nothing, match = torch.full_like(anchors[:, 0], -1).long(), self.net.proposal_matcher
+            more = [
+                [match(box_iou(own["boxes"], anchors)) if len(own["boxes"]) else nothing for own in truth]
+            ]
+        outputs = {key: value.float() for key, value in outputs.items()}
+        return _total(self.net.compute_loss(truth, outputs, [anchors] * len(truth), *more))
+
+
+class TwoStage(_Torchvision):
+    """Faster R-CNN. It samples its proposals by the truth, so in training the second stage is in `loss`."""
+
+    def __init__(
+        self, name: str, *, num_classes: int | None = 2, input_size: int = 416, pretrained: bool = False
+    ) -> None:
+        super().__init__(name, num_classes, input_size, pretrained)
+
+    def forward(self, pictures: Tensor) -> Any:
+        maps = self.net.backbone(self.standardise(pictures))
+        if self.training:
+            return maps
+        images, second = self._images(len(pictures), pictures), self.net.roi_heads
+        proposals, _ = self.net.rpn(images, maps)
+        answers = second.box_predictor(
+            second.box_head(second.box_roi_pool(maps, proposals, images.image_sizes))
+        )
+        counts = [len(own) for own in proposals]
+        real = [torch.ones_like(own[:, :1]) for own in proposals]
+        parts = (proposals, real, *(list(answer.split(counts)) for answer in answers))
+        return [pad_sequence(part, batch_first=True) for part in parts]
+
+    def decode(self, outputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """A proposal has a box for each class, and each of those is a candidate with that one score."""
+        proposals, real, logits, offsets = outputs
+        scores = torch.diag_embed((logits.softmax(-1) * real)[..., 1:]).flatten(1, 2)
+        boxes = self.net.roi_heads.box_coder.decode_single(offsets.flatten(0, 1), proposals.flatten(0, 1))
+        return boxes[:, 4:].reshape(*scores.shape[:2], 4), scores
+
+    def loss(self, maps: dict[str, Tensor], targets: Targets) -> Tensor:
+        truth, maps = self._truth(targets), {key: value.float() for key, value in maps.items()}
+        images = self._images(len(truth), targets.boxes)
+        proposals, first = self.net.rpn(images, maps, truth)
+        _, second = self.net.roi_heads(maps, proposals, images.image_sizes, truth)
+        return _total(first | second)
+
+
+def _total(terms: dict[str, Tensor]) -> Tensor:
+    return torch.stack(list(terms.values())).sum()

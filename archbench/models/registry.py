@@ -1,0 +1,68 @@
+"""Models that have a plain name: the zoo's, those of installed plugins, and patterns of names."""
+
+import fnmatch
+import re
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any
+
+from archbench.errors import MODEL_FAILURES, describe
+from archbench.models.outside import timm_backbone
+from archbench.models.userfile import module_of
+from archbench.suite.rows import is_pattern
+from archbench_zoo import MODELS, register
+
+__all__ = ["list_models", "load_plugins", "matching", "register"]
+
+GROUP = "archbench.models"
+
+
+@cache
+def load_plugins() -> tuple[set[str], list[str]]:
+    """Register their models. Returns their packages, and why any could not be loaded.
+
+    An entry point names a builder, or a module that registers its own.
+    """
+    packages, failures = set(), []
+    for point in entry_points(group=GROUP):
+        try:
+            loaded = point.load()
+            packages.add(point.module.partition(".")[0])
+            if callable(loaded) and (point.name not in MODELS or MODELS[point.name].build is not loaded):
+                register(point.name, f"from {point.module}")(loaded)
+        except MODEL_FAILURES as error:
+            failures.append(f"The plugin {point.name} cannot be loaded: {describe(error)}.")
+    return packages, failures
+
+
+def plugin_module(name: str) -> str | None:
+    """The module of a registered builder, if a plugin brought it."""
+    module = module_of(MODELS[name].build)
+    ours = module.startswith("archbench_zoo.")
+    return module if not ours and module.partition(".")[0] in load_plugins()[0] else None
+
+
+def list_models(pattern: str = "*") -> dict[str, str]:
+    """The registered names that match a shell pattern or contain a word, each with its summary.
+
+    A pattern that starts with `timm:` lists timm's backbones.
+    """
+    if (name := timm_backbone.named(pattern)) is not None:
+        found = timm_backbone.matching(name if is_pattern(name) else f"*{name}*", pretrained=False)
+        return dict.fromkeys(found, "a timm backbone under YOLOv3's neck and head")
+    load_plugins()
+    pattern = pattern.lower() if is_pattern(pattern) else f"*{pattern.lower()}*"
+    return {
+        name: entry.summary for name, entry in MODELS.items() if fnmatch.fnmatchcase(name.lower(), pattern)
+    }
+
+
+def matching(pattern: str, settings: Mapping[str, Any]) -> list[str] | None:
+    """The models that a row's pattern stands for. One with no prefix that matches no zoo model is timm's."""
+    name = timm_backbone.named(pattern)
+    if not is_pattern(pattern) or (name is None and re.search(r"[:/\\]|\.onnx$", pattern)):
+        return None
+    if name is None and settings.get("backbone") != pattern and (found := list_models(pattern)):
+        return list(found)
+    return timm_backbone.matching(name or pattern, pretrained=settings.get("pretrained") is True)

@@ -1,0 +1,81 @@
+"""Checking rows against the device and the dataset of a run."""
+
+from collections.abc import Sequence
+
+from archbench.boxes import Found
+from archbench.data.dataset import Dataset
+from archbench.errors import InputError
+from archbench.report.words import listed
+from archbench.runs.rows import Roster, Subject
+from archbench.runtimes.support import EXPORTED, check_installed, why_unsupported
+from archbench.scoring.imported import on_test_split
+from archbench.suite.rows import Entry
+from archbench.suite.schema import NO_MODEL, Suite
+
+
+def runnable(
+    entries: Sequence[Entry], roster: Roster, device: str, suite: Suite, notes: list[str]
+) -> list[Entry]:
+    """A grid's combinations that do not exist, such as torch in int8, are left out. Any other is an error."""
+    reasons = {entry.name: obstacle(entry, device, suite) for entry in entries}
+    kept = [entry for entry in entries if not reasons[entry.name]]
+    for entry in entries:
+        with roster.at(entry):
+            if not (reason := reasons[entry.name]):
+                check_installed(entry.runtime, entry.precision, device)
+                continue
+            # Each value of the grid must serve some row, and each model have some row.
+            served = (
+                any(getattr(k, axis) == getattr(entry, axis) for k in kept)
+                for axis in ("label", "runtime", "precision")
+            )
+            if not (entry.grid.keys() & {"runtime", "precision"} and all(served)):
+                raise InputError(f"{reason}.")
+            notes.append(f"The grid has no rows where {reason.partition(';')[0]}.")
+    return kept
+
+
+def obstacle(entry: Entry, device: str, suite: Suite) -> str | None:
+    if entry.model == NO_MODEL:
+        return None
+    if entry.is_onnx and entry.runtime not in EXPORTED:
+        return f"{entry.runtime} cannot run an .onnx file; use {listed(EXPORTED)}"
+    if suite.conditions.cuda_graphs and entry.runtime in EXPORTED:
+        return f"{entry.runtime} is not run as a CUDA graph; remove conditions.cuda_graphs"
+    return why_unsupported(entry.runtime, entry.precision, device)
+
+
+def to_dataset(subject: Subject, roster: Roster, dataset: Dataset, notes: list[str]) -> Found | None:
+    """Check the row's classes, and read its `detections` if it has any."""
+    row, classes, own = subject.row, dataset.classes, list[str]()
+    if row.detections:
+        found = on_test_split(
+            roster.locate(row, "detections", row.detections), dataset, roster.names(row), own
+        )
+        notes += [f"{row.label}: {note}" for note in own]
+        return found
+    if not subject.detector:
+        return None
+    if subject.classes != len(subject.names or classes) or (
+        not subject.names and row.arguments.get("num_classes", len(classes)) != len(classes)
+    ):
+        remedy = (
+            "Give the row `names`" if subject.ready else "Let its builder take `num_classes`, and set none"
+        )
+        whose = "`names` has" if subject.names else "the dataset has"
+        scored = row.arguments.get("num_classes", subject.classes)
+        raise InputError(
+            f"`decode` scores {scored} classes, and {whose} {len(subject.names or classes)}. {remedy}."
+        )
+    if subject.names:
+        matched = {dataset.numbers.get(name.casefold()) for name in subject.names}
+        if len(lacking := [name for number, name in enumerate(classes) if number not in matched]) == len(
+            classes
+        ):
+            raise InputError(
+                f"none of its classes ({listed(subject.names)}) is the dataset's ({listed(classes)}). Rename "
+                "them with the row's `names`, or with `data.classes`."
+            )
+        if lacking:
+            notes.append(f"{row.label} has no class for {listed(lacking)}, so its AP there is 0.")
+    return None

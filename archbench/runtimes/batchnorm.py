@@ -1,0 +1,98 @@
+"""BatchNorm outside training: giving it statistics, and folding it away."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from timm.layers import BatchNormAct2d, Conv2dSame
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakTensorKeyDictionary
+
+
+@torch.no_grad()
+def settle(model: nn.Module, inputs: Tensor) -> None:
+    """Give BatchNorm layers that were never trained the statistics of `inputs`.
+
+    With their initial ones, activations shrink or grow layer by layer until they are zero or infinite,
+    and the time of such a pass says little about a trained model's.
+    """
+
+    def adopt(norm: Any, given: tuple[Tensor, ...]) -> None:
+        variance, mean = torch.var_mean(given[0].float().transpose(0, 1).flatten(1), 1, correction=0)
+        norm.running_mean.copy_(mean)
+        norm.running_var.copy_(variance)
+
+    hooks = [
+        layer.register_forward_pre_hook(adopt)
+        for layer in model.modules()
+        if isinstance(layer, nn.BatchNorm2d) and layer.num_batches_tracked == 0
+    ]
+    if hooks:
+        model(inputs)
+    for hook in hooks:
+        hook.remove()
+
+
+class Folded(nn.Module):
+    """What a BatchNorm becomes. timm's holds its activation, which stays."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.children():
+            x = layer(x)
+        return x
+
+
+@torch.no_grad()
+def fold(model: nn.Module, inputs: Tensor) -> None:
+    """Fold each BatchNorm into a convolution whose output it alone reads. One pass shows which those are."""
+    layers = [(type(layer).forward, layer) for layer in model.modules()]
+    convolutions = [m for forward, m in layers if forward in (nn.Conv2d.forward, Conv2dSame.forward)]
+    norms = [m for forward, m in layers if forward in (nn.BatchNorm2d.forward, BatchNormAct2d.forward)]
+    if not (convolutions and norms):
+        return
+    with _Tracer(convolutions, norms) as tracer:
+        outputs = model(inputs)
+    tracer.count(outputs)
+    for convolution, norm in tracer.pairs:
+        if tracer.uses[convolution] == 2 and tracer.uses[norm] == 1:
+            convolution.weight, convolution.bias = fuse_conv_bn_weights(
+                convolution.weight,
+                convolution.bias,
+                norm.running_mean,
+                norm.running_var,
+                norm.eps,
+                norm.weight,
+                norm.bias,
+            )
+            norm.__class__ = Folded  # in place, so that every reference to it follows
+
+
+class _Tracer(TorchFunctionMode):
+    """A convolution is used by each operator that reads its weight, and by each that reads its output."""
+
+    def __init__(self, convolutions: list[Any], norms: list[Any]) -> None:
+        super().__init__()
+        self.uses: Counter[nn.Module] = Counter()
+        self.pairs: list[tuple[Any, Any]] = []
+        self._owners: Any = WeakTensorKeyDictionary()
+        self._owners.update({m.weight: m for m in convolutions if "weight" in m._parameters})
+        self._owners.update({m.running_mean: m for m in norms if m.running_mean is not None})
+
+    def count(self, values: Any) -> None:
+        self.uses.update(self._owner(value) for value in tree_leaves(values))
+
+    def _owner(self, value: Any) -> Any:
+        return self._owners.get(value) if isinstance(value, Tensor) else None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = func(*args, **(kwargs or {}))
+        if any(isinstance(value, Tensor) for value in tree_leaves(output)) or output is None:
+            self.count((args, kwargs))
+        if func is torch.conv2d and args[1:] and (convolution := self._owner(args[1])):
+            self._owners[output] = convolution
+        elif func is nn.functional.batch_norm and all(pair := tuple(map(self._owner, args[:2]))):
+            self.pairs.append((pair[0], pair[1]))
+        return output
