@@ -73,18 +73,20 @@ def _weights(graph: Any, sizes: Mapping[str, int]) -> Iterator[str]:
     """A lone factor and the constants of decoding, such as anchors, are none. A last layer's bias is."""
     makers = {output: node for node in graph.node for output in node.output}
     decoding = {node.output[0] for node in tail(graph)}
+
+    def source(name: str) -> str:
+        while name in makers and makers[name].op_type in PASSING:
+            name = makers[name].input[0]
+        return name
+
+    products = {node.output[0] for node in graph.node if node.op_type == "MatMul"}
     for node in graph.node:
-        if node.op_type in ("Add", "Mul", "Gather"):
-            is_bias = node.op_type == "Add" and any(
-                n in makers and makers[n].op_type == "MatMul" for n in node.input
-            )
-            if node.output[0] in decoding and not is_bias:
-                continue
-        elif node.op_type not in PRODUCTS and not LAYERS.fullmatch(node.op_type):
+        inputs, is_plain = list(map(source, node.input)), node.op_type in ("Add", "Mul", "Gather")
+        is_bias = node.op_type == "Add" and not products.isdisjoint(inputs)
+        if is_plain and node.output[0] in decoding and not is_bias:
             continue
-        for place in WEIGHTS.get(node.op_type, range(1, len(node.input))):
-            name = node.input[place] if place < len(node.input) else ""
-            while name in makers and makers[name].op_type in PASSING:
-                name = makers[name].input[0]
-            if sizes.get(name, 0) > (node.op_type in ("Add", "Mul")):
-                yield name
+        if is_plain or node.op_type in PRODUCTS or LAYERS.fullmatch(node.op_type):
+            places = WEIGHTS.get(node.op_type, range(1, len(inputs)))
+            yield from (
+                name for n, name in enumerate(inputs) if n in places and sizes.get(name, 0) > is_plain
+            )

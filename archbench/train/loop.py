@@ -54,14 +54,15 @@ class Trainer:
             advance((done - resumed) / len(epochs), detail)
 
         stream = self.batches.stream(epochs, self.workers, pinned=self.machine.is_cuda)
+        start = time.monotonic()
         try:
             for epoch in epochs:
-                start = time.monotonic()
                 entry: dict[str, Any] = {"epoch": epoch, "loss": self._epoch(epoch, stream, tell)}
                 if epoch % self.recipe.validate_every == 0 or epoch == self.recipe.epochs:
                     entry["val"] = self._validate(validate, state, epoch)
                     standing = f", val mAP@0.5 {entry['val']['map50']:.3f}"
                 state.history.append({**entry, "seconds": time.monotonic() - start})
+                start = time.monotonic()
                 saver.save(self.model, self.optimizer, self.average, state)
         finally:
             del stream  # which ends its workers

@@ -16,7 +16,8 @@ def render(blocks: Sequence[Block], folder: Path) -> bytes:
 
     content = json.dumps([{"kind": type(block).__name__, **_fields(block, folder)} for block in blocks])
     template = files(__package__).joinpath("report.typ").read_bytes()
-    return typst.compile(template, sys_inputs={"blocks": content}, font_paths=[str(east_asian_file().parent)])
+    fonts: Any = [east_asian_file().parent]
+    return typst.compile(template, sys_inputs={"blocks": content}, font_paths=fonts)
 
 
 def _fields(block: Block, folder: Path) -> dict[str, Any]:

@@ -1,0 +1,60 @@
+"""The time of a training step for each zoo model's MACs, and the loader's speed alone.
+
+python benchmarks/families.py DATASET [PATTERN]
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+import archbench
+from archbench.cost.macs import count_macs
+from archbench.data.augment import reach
+from archbench.data.cache import PictureCache
+from archbench.data.folder import open_dataset
+from archbench.runtimes.machine import Machine
+from archbench.suite.schema import Conditions, Data, Train
+from archbench.train import Batches, Trainer
+
+SIZE, BATCH, STEPS = 224, 8, 3
+
+
+def step_seconds(name, samples, machine):
+    trainer = Trainer(archbench.create_model(name, num_classes=3), Batches(samples, SIZE, Train(batch=BATCH)), machine)
+    batch, seconds = trainer.batches[0], []
+    for _ in range(STEPS):
+        start = machine.now()
+        trainer._backward(*batch)
+        trainer._step()
+        seconds.append(machine.now() - start)
+    return min(seconds)
+
+
+def loader(samples, folder):
+    for mosaic in (0, 1):
+        recipe = Train(augment={"mosaic": mosaic})
+        for cache_bytes, workers in ((0, 0), (10**10, 0), (10**10, 2)):
+            (cache := PictureCache(samples, reach(416, recipe.augment), folder, cache_bytes)).fill()
+            stream = Batches(samples, 416, recipe, cache).stream(range(1, 100), workers)
+            next(stream)
+            start, count = time.perf_counter(), 0
+            while (seconds := time.perf_counter() - start) < 1.5:
+                count += len(next(stream)[0])
+            how = f"mosaic {mosaic}, {'cached' if cache_bytes else 'decoded'}, {workers} workers"
+            print(f"loader at 416, {how:<32}{count / seconds:8,.0f} pictures a second", flush=True)
+
+
+if __name__ == "__main__":
+    machine = Machine.choose(Conditions())
+    with tempfile.TemporaryDirectory() as temporary, machine.settings():
+        samples = open_dataset(Path(sys.argv[1]), Data(), Path(temporary))[0].splits["train"]
+        if not sys.argv[2:]:
+            loader(samples, Path(temporary))
+        for name in archbench.list_models(*sys.argv[2:]):
+            with torch.device("meta"):
+                macs = count_macs(archbench.create_model(name).eval(), torch.zeros(1, 3, SIZE, SIZE))[0]
+            ms = 1000 * step_seconds(name, samples, machine) / BATCH
+            print(f"{name:<24}{ms:7.1f} ms a picture{ms / macs * 1e9:7.1f} ms a GMAC", flush=True)
