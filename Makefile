@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PEER := $(VENV)/ultralytics
 
-.PHONY: install demo test test-all test-gpu lint
+.PHONY: install demo test test-all test-gpu test-ultralytics lint
 
 install: $(VENV)/.installed
 
@@ -25,6 +26,17 @@ test-all: install
 test-gpu: install
 	$(BIN)/archbench run suites/quickstart.yaml --device cuda --fresh accuracy,latency --out reports/quickstart-gpu
 	$(BIN)/pytest -m cuda
+
+# Ultralytics overwrites thop and OpenCV, so it gets an environment that lies over the first.
+$(PEER)/.installed: $(VENV)/.installed
+	$(BIN)/python -m venv $(PEER)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$($(PEER)/bin/python -c 'import site; print(site.getsitepackages()[0])')/below.pth"
+	$(PEER)/bin/python -m pip install ultralytics
+	touch $@
+
+test-ultralytics: $(PEER)/.installed
+	YOLO_OFFLINE=true $(PEER)/bin/python -m pytest tests/test_ultralytics.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -23,7 +23,9 @@ SIZE, BATCH, STEPS = 224, 8, 3
 
 
 def step_seconds(name, samples, machine):
-    trainer = Trainer(archbench.create_model(name, num_classes=3), Batches(samples, SIZE, Train(batch=BATCH)), machine)
+    trainer = Trainer(
+        archbench.create_model(name, num_classes=3), Batches(samples, SIZE, Train(batch=BATCH)), machine
+    )
     batch, seconds = trainer.batches[0], []
     for _ in range(STEPS):
         start = machine.now()

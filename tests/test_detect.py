@@ -86,7 +86,7 @@ def test_weights_from_elsewhere_and_wrong_input(cli, trained, project):
     put(project / "bad.jpg", b"\xff\xd8")
     write_picture(project / "p1.jpg")
     for words, message in (
-        ((*run, "whole.pt"), "state_dict()"),
+        ((*run, "whole.pt"), "it also has bias"),
         ((*run, put(project / "cut.safetensors", "x")), "not a whole"),
         ((*run, "absent.pt"), "There is no file"),
         ((*run, weights, "bad.jpg"), "bad.jpg: not a whole picture"),

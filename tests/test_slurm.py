@@ -144,7 +144,12 @@ def test_a_cancelled_job_fails_its_row_alone(run):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("partition=gpu", "Set slurm.partition: main"), ("cpus=64", "Slurm refused a job")],
+    [
+        ("partition=gpu", "Set slurm.partition: main"),
+        ("memory_gb=64", "Slurm refused a job"),
+        ("cpus=64", "would never start a job (PartitionConfig)"),
+    ],
 )
 def test_what_slurm_refuses_is_bad_input(cli, run, change, message):
     assert message in cli(*run, "--slurm", "--set", f"slurm.{change}", code=2).stderr
+    assert not jobs("pending")

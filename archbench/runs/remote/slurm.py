@@ -26,6 +26,10 @@ MOST_TIMEOUTS = 100
 WARNING_SECONDS = 90  # before its time is up, when a job puts itself back in the queue
 LONGEST_PAUSE, MOST_SILENCES = 15.0, 20
 OVER = ("COMPLETED", "FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "BOOT_FAIL", "DEADLINE")
+# Why a job may stay in the queue for ever. By default sbatch accepts one that asks for more than there is.
+HOPELESS = re.compile(
+    r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid(Account|QOS)|MaxMemPerLimit|\w+Max\w+PerJob\w*"
+)
 
 
 def _ask(*words: str) -> list[list[str]]:
@@ -133,7 +137,7 @@ class Cluster:
         """A busy controller may not answer for a while."""
         try:
             listed = _ask(
-                "squeue", "--all", "--states=all", f"--user={getpass.getuser()}", "--format=%A %T %j"
+                "squeue", "--all", "--states=all", f"--user={getpass.getuser()}", "--format=%A %T %j %r"
             )
         except OSError:
             self._silences += 1
@@ -141,9 +145,18 @@ class Cluster:
                 raise
             return dict.fromkeys(self._states, "waiting")
         states: dict[str, State] = {}
-        for number, state, *name in sorted(listed, key=lambda line: int(line[0])):  # so the last job counts
-            if match := re.fullmatch(f"{self._prefix}(\\w+)", " ".join(name)):
+        stuck = {}
+        for number, state, name, *reason in sorted(listed, key=lambda line: int(line[0])):  # the last counts
+            if match := re.fullmatch(f"{self._prefix}(\\w+)", name):
                 self._ids[match[1]], states[match[1]] = number, _state(state)
+                if state == "PENDING" and HOPELESS.fullmatch(" ".join(reason)):
+                    stuck[number] = reason[0]
+        if stuck:
+            subprocess.run(["scancel", *stuck], capture_output=True)
+            raise InputError(
+                f"Slurm would never start a job ({', '.join(sorted(set(stuck.values())))}), so it is "
+                "cancelled. Ask for less in the suite's `slurm`, or for another partition."
+            )
         self._states, self._silences = states, 0
         return states
 
