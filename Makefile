@@ -42,3 +42,4 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=zoo $(BIN)/lint-imports --no-cache
