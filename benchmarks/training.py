@@ -12,7 +12,7 @@ from pathlib import Path
 
 from peer import as_yolo, epoch_seconds, ours, scored_by_us, yolo
 
-SIZE, BATCH, TURNS, EPOCHS = 320, 16, 2, 4
+SIZE, BATCH, TURNS, EPOCHS = 320, 16, 2, 3
 PEER_EPOCHS = 60
 # Its defaults, in our keys.
 ALIKE = {
@@ -56,22 +56,23 @@ def rate(data):
 
 
 def accuracy(data, keep):
-    """The seconds of the whole command, from nothing, and the test mAP of its own detections by our scorer."""
-    seconds, folder = yolo("train", "yolov5n.yaml", data, imgsz=SIZE, batch=BATCH, epochs=PEER_EPOCHS)
-    shutil.copy(folder / "weights/best.pt", keep or folder)
-    scores = scored_by_us(folder / "weights/best.pt", data, SIZE)
-    print(
-        f"Ultralytics yolov5n{seconds:8.0f} s  mAP@0.5 {scores.map50:.3f}  @0.5:0.95 {scores.map50_95:.3f}",
-        flush=True,
-    )
-    for seed in range(3):
-        seconds, row = ours(
-            data, {"models": ["yolov5n"], "conditions": {"size": SIZE}, "train": {"seed": seed}}
-        )
-        print(
-            f"yolov5n, seed {seed}    {seconds:8.0f} s  mAP@0.5 {row['map50']:.3f}  @0.5:0.95 {row['map50_95']:.3f}",
-            flush=True,
-        )
+    """Whole commands, from nothing. Each tool's own detections on the test split go through our scorer."""
+
+    def show(name, seconds, map50, map50_95):
+        print(f"{name:<26}{seconds:6.0f} s  mAP@0.5 {map50:.3f}  @0.5:0.95 {map50_95:.3f}", flush=True)
+
+    def mine(seed):
+        suite = {"models": ["yolov5n"], "conditions": {"size": SIZE}, "train": {"seed": seed}}
+        seconds, row = ours(data, suite)
+        show(f"archbench, seed {seed}", seconds, row["map50"], row["map50_95"])
+
+    mine(0)
+    options = {"imgsz": SIZE, "batch": BATCH, "epochs": PEER_EPOCHS}
+    seconds, folder = yolo("train", "yolov5n.yaml", data, os.cpu_count(), **options)
+    weights = shutil.copy(folder / "weights/best.pt", keep or folder)
+    scores = scored_by_us(Path(weights).resolve(), data, SIZE)
+    show("Ultralytics, all cores", seconds, scores.map50, scores.map50_95)
+    mine(1)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def compare(data, weights):
         "yolo val, defaults": lambda: theirs(None),
         "yolo val, all cores": lambda: theirs(os.cpu_count()),
         "archbench, defaults": mine,
-        "archbench, torch bf16": lambda: mine(precision="bf16", memory_format="channels_last"),
+        "archbench, channels last": lambda: mine(memory_format="channels_last"),
         "archbench, OpenVINO bf16": lambda: mine(runtime="openvino", precision="bf16"),
     }
     print(f"{len(list(data.parent.glob('images/test/*'))):,} pictures")
@@ -47,5 +47,5 @@ def compare(data, weights):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        copies = int(sys.argv[3]) if sys.argv[3:] else 20
+        copies = int(sys.argv[3]) if sys.argv[3:] else 14
         compare(as_yolo(sys.argv[1], Path(temporary), copies), Path(sys.argv[2]).resolve())

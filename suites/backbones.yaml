@@ -27,7 +27,7 @@ train:
   weight_decay: 5e-4
   schedule: exponential     # times 0.94 after each epoch, which is the default lr_decay
   warmup: 0
-  augment: {scale: [0.25, 2], aspect: 0.3, flip: 0.5, hue: 0.1, saturation: 0.7, value: 0.4}
+  augment: {scale: [0.25, 2], aspect: 0.3, mosaic: 0, flip: 0.5, hue: 0.1, saturation: 0.7, value: 0.4}
 
 accuracy: {protocol: voc, score_threshold: 0.001, nms_iou: 0.5, max_detections: 300}
 latency: {score_threshold: 0.5}

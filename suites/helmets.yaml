@@ -32,7 +32,7 @@ train:
   ema: 0.9999
   anchors: kmeans
   # Two independent flips give the paper's four versions of a picture. It claims nothing else.
-  augment: {flip: 0.5, flip_vertical: 0.5, scale: [1, 1], aspect: 0, shift: 0, hue: 0, saturation: 0, value: 0}
+  augment: {flip: 0.5, flip_vertical: 0.5, scale: [1, 1], aspect: 0, shift: 0, mosaic: 0, hue: 0, saturation: 0, value: 0}
 
 accuracy: {protocol: coco, score_threshold: 0.001, nms_iou: 0.6, max_detections: 300}
 report: {baseline: YOLOv3, columns: [map50, map50_95, flops, params, latency_ms, fps]}

@@ -4,6 +4,8 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import archbench
 from archbench.data import dataset
@@ -17,6 +19,7 @@ from archbench.train import Trainer, anchors_of, finished_epochs
 from archbench.train.anchors import cluster
 from archbench.train.average import Average
 from archbench.train.batches import Batches
+from archbench.train.depthwise import FastDepthwise
 from archbench.train.schedule import batches_a_step, learning_rate, make_optimizer, tune
 from archbench_zoo import Targets
 from archbench_zoo.heads import HEADS
@@ -228,6 +231,20 @@ def test_anchors_are_fitted_in_input_pixels_and_saved(samples, name, count):
     again = archbench.create_model(name, width=0.125)
     again.load_state_dict(model.state_dict())
     assert anchors_of(again) == (pytest.approx(cluster(sides, count)) if count else None)
+
+
+@given(
+    *[st.tuples(*[st.integers(*bounds)] * 2) for bounds in ((1, 5), (1, 3), (0, 3), (5, 9))], st.booleans()
+)
+def test_depthwise_gradients_are_torchs(kernel, stride, padding, sides, bias):
+    layer = torch.nn.Conv2d(3, 3, kernel, stride, padding, groups=3, bias=bias).double()
+    x = torch.randn(2, 3, *sides, dtype=torch.float64, requires_grad=True)
+    with FastDepthwise():
+        ours = layer(x)
+    assert ("Depthwise" in ours.grad_fn.name()) == (max(stride) > 1 or max(kernel) > 3)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sin().sum(), [x, *layer.parameters()]) for y in (ours, layer(x)))
+    )
 
 
 @pytest.mark.slow

@@ -106,7 +106,7 @@ class Augment(Section):
     scale: tuple[Annotated[Positive, Field(le=8)], Annotated[Positive, Field(le=8)]] = (0.75, 1.25)
     aspect: Annotated[Number, Field(ge=0, le=0.8)] = 0.1
     shift: Fraction = 1.0
-    mosaic: Fraction = 0.0
+    mosaic: Fraction = 0.5
     flip: Fraction = 0.5
     flip_vertical: Fraction = 0.0
     hue: Fraction = 0.1
@@ -130,11 +130,11 @@ ONLY_WITH = {
 
 class Train(Section):
     epochs: Count = 30
-    batch: Annotated[Whole, Field(ge=2)] = 16
+    batch: Annotated[Whole, Field(ge=2)] = 8
     effective_batch: Count | None = None
     optimizer: Literal["adam", "adamw", "sgd"] = "adamw"
     momentum: Annotated[Number, Field(gt=0, lt=1)] = 0.937
-    lr: Positive = 2e-3
+    lr: Positive = 4e-3
     weight_decay: Annotated[Number, Field(ge=0)] = 5e-4
     schedule: Literal["cosine", "exponential"] = "cosine"
     lr_floor: Fraction = 0.01

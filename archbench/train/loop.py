@@ -1,6 +1,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from archbench.train.anchors import fit_anchors
 from archbench.train.average import Average
 from archbench.train.batches import Batch, Batches
 from archbench.train.checkpoint import State
+from archbench.train.depthwise import FastDepthwise
 from archbench.train.schedule import batches_a_step, make_optimizer, tune
 from archbench_zoo import Targets
 
@@ -137,7 +139,10 @@ class Trainer:
 
     def _backward(self, canvases: Tensor, targets: Targets) -> Tensor:
         device = self.machine.device
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
+        with (
+            torch.autocast(device.type, torch.bfloat16, enabled=self.bf16),
+            nullcontext() if self.machine.on_gpu else FastDepthwise(),
+        ):
             outputs = self.model(to_input(canvases, device, TRAINING_FORMAT))
         sent = Targets(*(part.to(device, non_blocking=self.machine.is_cuda) for part in targets))
         loss = checked_loss(self.model.loss(outputs, sent))

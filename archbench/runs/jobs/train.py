@@ -25,7 +25,7 @@ from archbench.train import TRAINING_FORMAT, Batches, Trainer, anchors_of, finis
 
 # Raise it when a change to the loop or the augmentation changes what a recipe trains. The other jobs hash
 # their own code, but a mere rearrangement of ours must not throw away days of training.
-TRAINING_METHOD = 3
+TRAINING_METHOD = 4
 MOST_WORKERS = 12
 VALIDATION = Accuracy(protocol="coco", score_threshold=0.001, nms_iou=0.5, max_detections=100)
 
