@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEER := $(VENV)/ultralytics
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup --benchmark-disable
 
 .PHONY: install demo test test-all test-gpu test-ultralytics lint
 
@@ -17,10 +18,10 @@ demo: install
 	$(BIN)/archbench run suites/quickstart.yaml
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-all: install
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
 
 # The suite comes first: it fails without a GPU, where the tests would only skip.
 test-gpu: install

@@ -262,7 +262,8 @@ def test_a_shortage_of_memory_is_foreseen(cli, suite, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_pytest_fixture(project):
+def test_the_pytest_fixture(project, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # under which pytest-benchmark times nothing
     (project / "test_speed.py").write_text(
         "import sys\n"
         "def test_unrelated():\n    assert 'torch' not in sys.modules\n"

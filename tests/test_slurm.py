@@ -15,7 +15,7 @@ import pytest
 
 from test_store import ROWS, epochs_done, essence, start
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]  # its ports are fixed
 
 
 def ask(*words):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
@@ -13,7 +14,7 @@ from archbench.results import Results
 MOST_DOTS = 200
 # A stage is coloured by the part of a detector that it is in. Other models' stages take turns in two greys.
 PARTS = {"backbone": "#31446b", "neck": "#8a8678", "head": "#e1cc55"}
-GREYS = ("#9aa3ad", "#c9ced4")
+GREY, PALER = "#9aa3ad", 0.2
 WIDE_ENOUGH = 0.13  # of a bar, for its share to be written in it
 
 
@@ -95,13 +96,11 @@ def _stack(axes: Axes, place: int, amounts: Mapping[str, float]) -> dict[str, st
     parts = [part if (part := name.partition(".")[0]) in PARTS else "other" for name in ordered]
     widths = np.array([amounts[name] for name in ordered]) / total
     starts = widths.cumsum() - widths
-    colours = [PARTS.get(part, GREYS[number % 2]) for number, part in enumerate(parts)]
+    # Every other stage is paler. Lines between them would hide the thin ones.
+    colours = np.array([to_rgb(PARTS.get(part, GREY)) for part in parts])
+    colours[1::2] += PALER * (1 - colours[1::2])
     axes.broken_barh(
-        list(zip(starts, widths, strict=True)),
-        (place - 0.38, 0.76),
-        facecolors=colours,
-        edgecolor="white",
-        linewidth=0.25,
+        list(zip(starts, widths, strict=True)), (place - 0.38, 0.76), facecolors=colours, linewidth=0
     )
     for part in PARTS.keys() & set(parts):
         own = np.array(parts) == part
@@ -120,4 +119,4 @@ def _stack(axes: Axes, place: int, amounts: Mapping[str, float]) -> dict[str, st
                 color=ink,
                 bbox=backing,
             )
-    return {part: PARTS.get(part, GREYS[0]) for part in parts}
+    return {part: PARTS.get(part, GREY) for part in parts}
