@@ -250,11 +250,12 @@ def test_depthwise_gradients_are_torchs(kernel, stride, padding, sides, bias):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["yolov4", "yolov5s", "yolov5m-r5", "yolox-m", "centernet-r50"])
 def test_each_family_learns_demo(name, tmp_path_factory):
-    """The quickstart shows it for YOLOv3."""
+    """The quickstart shows it for YOLOv3. CenterNet has one positive for each object and no anchors."""
+    epochs = 14 if name == "centernet-r50" else 4
     folder = tmp_path_factory.getbasetemp() / "families"
     suite = {
         "models": [{"model": name, "width": 0.25}],
         "conditions": {"size": 128},
-        "train": {"epochs": 5, "validate_every": 5, "anchors": "kmeans"},
+        "train": {"epochs": epochs, "validate_every": epochs, "anchors": "kmeans"},
     }
     assert archbench.run(suite, data="demo", only="accuracy", store=folder, out=folder).rows[0].map50 >= 0.6

@@ -12,7 +12,7 @@ from archbench.report.figures.style import Chart, add_legend, lay_out, looks, ne
 from archbench.results import Results
 
 MOST_DOTS = 200
-# A stage is coloured by the part of a detector that it is in. Other models' stages take turns in two greys.
+# A stage is coloured by the part of a detector that it is in. Other models' stages are grey.
 PARTS = {"backbone": "#31446b", "neck": "#8a8678", "head": "#e1cc55"}
 GREY, PALER = "#9aa3ad", 0.2
 WIDE_ENOUGH = 0.13  # of a bar, for its share to be written in it
