@@ -45,7 +45,8 @@ def test_every_stage_with_a_zoo_model(cli, suite, scenes, project):
 
 def test_finished_work_is_reused_and_a_changed_input_never_is(cli, suite, scenes, project):
     data = shutil.copytree(scenes, project / "data")
-    run = ("run", suite(f"[{DETECTOR}]", "data: {path: data}"), "--json")
+    whole = ("--set", "train.augment.mosaic=0")  # a mosaic may leave out the box that is edited below
+    run = ("run", suite(f"[{DETECTOR}]", "data: {path: data}"), "--json", *whole)
     first, again = cli(*run), cli(*run)
     assert (first.done, again.done) == (EVERY_JOB, []) and again.json["rows"] == first.json["rows"]
     assert cli(*run, "--fresh", "latency").done == ["latency G"]

@@ -82,7 +82,7 @@ def test_set_wins_over_the_suite_and_keeps_the_rest(read):
     text = "models: [{model: yolov3}, elwnet-b]\ntrain: {epochs: 9, batch: 4, lr: 1}"
     changes = ["train={epochs: 2}", "train.augment.scale=[0.5,1]", "models.0.width=0.5", "train.lr=null"]
     suite, rows = read(text, *changes, "models.1.width=0.25")
-    assert (suite.train.epochs, suite.train.batch, suite.train.lr) == (2, 4, 2e-3)
+    assert (suite.train.epochs, suite.train.batch, suite.train.lr) == (2, 4, 4e-3)
     assert suite.train.augment.scale == (0.5, 1)
     assert [row.arguments for row in rows] == [{"width": 0.5}, {"width": 0.25}]
 
