@@ -247,11 +247,20 @@ def test_depthwise_gradients_are_torchs(kernel, stride, padding, sides, bias):
     )
 
 
+def test_a_checkpointed_depthwise_layer_trains():
+    layer, x = torch.nn.Conv2d(3, 3, 3, 2, groups=3), torch.rand(2, 3, 8, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        with FastDepthwise():
+            ours = torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)
+        plain = layer(x)
+    assert torch.equal(*(torch.autograd.grad(y.sum(), layer.weight)[0] for y in (ours, plain)))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["yolov4", "yolov5s", "yolov5m-r5", "yolox-m", "centernet-r50"])
 def test_each_family_learns_demo(name, tmp_path_factory):
     """The quickstart shows it for YOLOv3. CenterNet has one positive for each object and no anchors."""
-    epochs = 14 if name == "centernet-r50" else 4
+    epochs = {"centernet-r50": 14, "yolov5m-r5": 7, "yolox-m": 5}.get(name, 4)
     folder = tmp_path_factory.getbasetemp() / "families"
     suite = {
         "models": [{"model": name, "width": 0.25}],

@@ -20,7 +20,7 @@ class FastDepthwise(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if func is torch.conv2d and len(args) == 7 and _is_slow(*args):
+        if func is torch.conv2d and len(args) == 7 and _is_slow(*args) and not _is_checkpointed():
             x, weight, bias, stride, padding = args[:5]
             return _Depthwise.apply(x, weight, bias, stride, padding)
         return func(*args, **(kwargs or {}))
@@ -38,6 +38,11 @@ def _is_slow(
         and x.shape[1] == len(weight) == groups > 1
         and (max(stride) > 1 or max(weight.shape[2:]) > LARGEST_FAST_KERNEL)
     )
+
+
+def _is_checkpointed() -> bool:
+    """Such a pass is repeated outside this mode, and must save the same tensors both times."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
 class _Depthwise(torch.autograd.Function):
