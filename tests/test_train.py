@@ -19,7 +19,7 @@ from archbench.train import Trainer, anchors_of, finished_epochs
 from archbench.train.anchors import cluster
 from archbench.train.average import Average
 from archbench.train.batches import Batches
-from archbench.train.depthwise import FastDepthwise
+from archbench.train.convolutions import CpuGradients
 from archbench.train.schedule import batches_a_step, learning_rate, make_optimizer, tune
 from archbench_zoo import Targets
 from archbench_zoo.heads import HEADS
@@ -234,23 +234,42 @@ def test_anchors_are_fitted_in_input_pixels_and_saved(samples, name, count):
 
 
 @given(
-    *[st.tuples(*[st.integers(*bounds)] * 2) for bounds in ((1, 5), (1, 3), (0, 3), (5, 9))], st.booleans()
+    *[st.tuples(*[st.integers(*bounds)] * 2) for bounds in ((1, 5), (1, 3), (2, 3), (1, 9))],
+    st.booleans(),
+    st.sampled_from([1, 3]),
 )
-def test_depthwise_gradients_are_torchs(kernel, stride, padding, sides, bias):
-    layer = torch.nn.Conv2d(3, 3, kernel, stride, padding, groups=3, bias=bias).double()
+def test_our_gradients_of_convolutions_are_torchs(kernel, stride, padding, sides, bias, groups):
+    layer = torch.nn.Conv2d(3, 3, kernel, stride, padding, groups=groups, bias=bias).double()
     x = torch.randn(2, 3, *sides, dtype=torch.float64, requires_grad=True)
-    with FastDepthwise():
+    with CpuGradients():
         ours = layer(x)
-    assert ("Depthwise" in ours.grad_fn.name()) == (max(stride) > 1 or max(kernel) > 3)
+    slow = groups > 1 and (max(stride) > 1 or max(kernel) > 3)
+    assert (ours.grad_fn.name() == "_ConvolutionBackward") == (slow or any(np.less(sides, kernel)))
     torch.testing.assert_close(
         *(torch.autograd.grad(y.sin().sum(), [x, *layer.parameters()]) for y in (ours, layer(x)))
     )
 
 
+@pytest.mark.parametrize("groups", [1, 128])
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(3, 2, 1), (5, 2, 2), (5, 1, "same")])
+def test_bf16_gradients_on_a_map_of_one_pixel(kernel, stride, padding, groups):
+    """Only the kernel's centre sees the pixel."""
+    layer = torch.nn.Conv2d(128, 128, kernel, stride, padding, groups=groups)
+    layer.to(memory_format=torch.channels_last)
+    expected = torch.zeros_like(layer.weight)
+    expected[..., kernel // 2, kernel // 2] = 4
+    for _ in range(3):
+        with torch.autocast("cpu", torch.bfloat16), CpuGradients():
+            output = layer(torch.ones(4, 128, 1, 1))
+        for count in (100, 1000, 5000, 30_000, 200_000):
+            torch.full((count,), torch.nan)  # for the allocator to hand out again
+        assert torch.equal(torch.autograd.grad(output.sum(), layer.weight)[0], expected)
+
+
 def test_a_checkpointed_depthwise_layer_trains():
     layer, x = torch.nn.Conv2d(3, 3, 3, 2, groups=3), torch.rand(2, 3, 8, 8)
     with torch.autocast("cpu", torch.bfloat16):
-        with FastDepthwise():
+        with CpuGradients():
             ours = torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)
         plain = layer(x)
     assert torch.equal(*(torch.autograd.grad(y.sum(), layer.weight)[0] for y in (ours, plain)))

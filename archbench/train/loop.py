@@ -18,7 +18,7 @@ from archbench.train.anchors import fit_anchors
 from archbench.train.average import Average
 from archbench.train.batches import Batch, Batches
 from archbench.train.checkpoint import State
-from archbench.train.depthwise import FastDepthwise
+from archbench.train.convolutions import CpuGradients
 from archbench.train.schedule import batches_a_step, make_optimizer, tune
 from archbench_zoo import Targets
 
@@ -141,7 +141,7 @@ class Trainer:
         device = self.machine.device
         with (
             torch.autocast(device.type, torch.bfloat16, enabled=self.bf16),
-            nullcontext() if self.machine.on_gpu else FastDepthwise(),
+            nullcontext() if self.machine.on_gpu else CpuGradients(),
         ):
             outputs = self.model(to_input(canvases, device, TRAINING_FORMAT))
         sent = Targets(*(part.to(device, non_blocking=self.machine.is_cuda) for part in targets))
