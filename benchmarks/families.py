@@ -19,20 +19,14 @@ from archbench.runtimes.machine import Machine
 from archbench.suite.schema import Conditions, Data, Train
 from archbench.train import Batches, Trainer
 
-SIZE, BATCH, STEPS = 224, 8, 3
+SIZE, BATCH = 224, 8
 
 
 def step_seconds(name, samples, machine):
     trainer = Trainer(
         archbench.create_model(name, num_classes=3), Batches(samples, SIZE, Train(batch=BATCH)), machine
     )
-    batch, seconds = trainer.batches[0], []
-    for _ in range(STEPS):
-        start = machine.now()
-        trainer._backward(*batch)
-        trainer._step()
-        seconds.append(machine.now() - start)
-    return min(seconds)
+    return sum(trainer.time_step(trainer.batches))
 
 
 def loader(samples, folder):

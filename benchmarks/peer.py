@@ -13,6 +13,7 @@ import numpy as np
 import archbench
 from archbench.data.folder import open_dataset
 from archbench.suite.schema import Data
+from archbench_zoo.boxes import centres, sides
 
 # On two cores it takes one thread unless it is told otherwise.
 CALL = """
@@ -31,7 +32,7 @@ def as_yolo(source, root, test_copies=1):
             (root / "data" / kind / split).mkdir(parents=True)
         for sample in samples:
             corners = sample.truth.boxes / (sample.size * 2)
-            boxes = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+            boxes = np.hstack([centres(corners), sides(corners)])
             lines = "".join(
                 f"{c} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n"
                 for c, (x, y, w, h) in zip(sample.truth.labels, boxes, strict=True)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import timm
@@ -11,6 +13,7 @@ from archbench.runtimes.batchnorm import Folded, fold, settle
 from archbench.runtimes.machine import Machine
 from archbench.runtimes.prepared import Prepared
 from archbench.runtimes.suppression import Suppression
+from archbench.runtimes.tf32 import ON_CPU, ON_CUDA, tf32
 from archbench.suite.schema import Conditions
 
 CPU = Machine.choose(Conditions(device="cpu"))
@@ -71,6 +74,30 @@ def test_settings_apply_and_are_put_back():
     with Machine.choose(Conditions(device="cpu", threads=3)).settings():
         assert state() == (3, False, True)
     assert state() == before
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        "set_float32_matmul_precision('medium')",
+        "backends.cuda.matmul.fp32_precision = 'tf32'",
+        "backends.cudnn.conv.fp32_precision = 'ieee'",
+        "backends.mkldnn.conv.fp32_precision = 'bf16'",
+    ],
+)
+def test_fp32_is_fp32_by_whichever_switch_the_caller_narrowed_it(habit):
+    def state():
+        return [switch.fp32_precision for switch in (*ON_CUDA, *ON_CPU)]
+
+    with tf32(allowed=False):
+        exec(f"torch.{habit}")
+        before = state()
+        with CPU.settings():
+            assert set(state()) == {"ieee"} and torch.get_float32_matmul_precision() == "highest"
+            with replace(CPU, precision="tf32").arithmetic():
+                assert torch.backends.cudnn.allow_tf32 and torch.backends.cuda.matmul.allow_tf32
+            assert not (torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32)
+        assert state() == before
 
 
 def test_a_models_classes_are_merged_and_dropped_before_nms():

@@ -19,7 +19,7 @@ from archbench.quiet import import_quietly
 from archbench.runs.conduct import conduct
 from archbench.runs.plan import plan
 from archbench.runs.request import Request
-from archbench.runtimes import export, vino
+from archbench.runtimes import export, ort, vino
 from archbench.runtimes.machine import Machine
 from archbench.suite.schema import Conditions
 from archbench_zoo import MODELS
@@ -245,3 +245,19 @@ def test_every_zoo_model_exports(project, name):
     planned = plan(Request(suite, only=["latency"]), Progress())
     for row in conduct(planned, Progress()).rows:
         assert not row.errors and row.export.deviation < export.TOLERANCE and row.export.decoding
+
+
+def test_int8_for_tensorrt_is_the_graph_that_it_takes(tmp_path):
+    """No integer constant goes into a DequantizeLinear, and every zero point is 0."""
+    model, pictures = nn.Sequential(nn.Conv2d(3, 4, 3), nn.SiLU(), nn.Conv2d(4, 4, 1)), torch.rand(1, 3, 8, 8)
+    torch.onnx.export(model.eval(), (pictures,), tmp_path / "a.onnx", external_data=False, verbose=False)
+    machine = Machine.choose(Conditions(device="cpu")).at("int8", "tensorrt")
+    ort.OnnxRuntime.quantise(tmp_path / "a.onnx", tmp_path / "b.onnx", [pictures.numpy()], machine)
+    graph = onnx.load(tmp_path / "b.onnx").graph
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    widenings = [node for node in graph.node if node.op_type == "DequantizeLinear"]
+    read = [name for node in graph.node for name in node.input]
+    assert len(widenings) >= 4
+    for node in widenings:
+        assert node.input[0] not in constants and read.count(node.output[0]) <= 1
+        assert constants[node.input[2]].dtype == np.int8 and not constants[node.input[2]].any()

@@ -130,10 +130,15 @@ def test_a_closed_terminal_a_preemption_and_a_kill_lose_nothing(cli, run, projec
     assert essence(results) == essence(cli(*run, "--store", "alone", "--only", "accuracy").json)
 
 
-def test_a_cancelled_job_fails_its_row_alone(run):
+def test_a_warned_job_goes_on_and_a_cancelled_one_fails_its_row_alone(run):
     with start(*run, "--slurm", "--set", "models.0.train.epochs=100000") as terminal:
         next(line for line in terminal.stderr if line.startswith("Done: train B"))
-        ask("scancel", *jobs("running"))
+        (warned,) = until(workers)
+        job = warned.environ()["SLURM_JOB_ID"]
+        warned.terminate()  # as when the grace time of a pre-emption begins
+        (again,) = until(lambda: [process for process in workers() if process != warned])
+        assert again.environ()["SLURM_JOB_ID"] == job
+        ask("scancel", job)
         cancelled, whole = json.loads(terminal.stdout.read())["rows"]
     assert (
         terminal.returncode == 1

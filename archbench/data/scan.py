@@ -36,10 +36,11 @@ class Scanner:
         what: str,
     ) -> list[Outcome | str]:
         """What `read` gives for each file below the root, or what is wrong with the file."""
-        prefix = os.path.join(self.root.resolve(), "")  # noqa: PTH118  (Path takes longer than the stat)
+        root = str(self.root.resolve())
+        paths = [os.path.join(root, name) for name in names]  # noqa: PTH118  (Path takes longer than the stat)
         index = self._index(read)
         known = _recall(index, kind)
-        stamps = [_stamp(prefix + name) for name in names]
+        stamps = list(map(_stamp, paths))
         outcomes: list[Any] = [known.get(stamp) for stamp in stamps]
         if pending := [n for n, outcome in enumerate(outcomes) if outcome is None]:
             from joblib import Parallel, delayed
@@ -51,9 +52,7 @@ class Scanner:
             with warnings.catch_warnings(
                 action="ignore"
             ):  # Pillow's, about pictures that are large but allowed
-                jobs = (
-                    delayed(_read_all)(read, [prefix + names[n] for n in chunk], limit) for chunk in chunks
-                )
+                jobs = (delayed(_read_all)(read, [paths[n] for n in chunk], limit) for chunk in chunks)
                 for done, (chunk, results) in enumerate(zip(chunks, workers(jobs), strict=True), 1):
                     for n, result in zip(chunk, results, strict=True):
                         outcomes[n] = result

@@ -83,4 +83,8 @@ def _link(source: Path, target: Path) -> None:
             _link(child, target / child.name)
     elif not os.path.lexists(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.symlink_to(source, source.is_dir())
+        try:
+            target.symlink_to(source, source.is_dir())
+        except OSError as error:
+            remedy = " Turn on Windows's Developer Mode, which allows links." * (os.name == "nt")
+            raise InputError(f"The gate cannot link to {source}: {error.strerror}.{remedy}") from None

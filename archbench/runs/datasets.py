@@ -4,10 +4,10 @@ from pathlib import Path
 
 from archbench.data import demo
 from archbench.data.dataset import Dataset
-from archbench.data.download import download_kitti, has_kitti
 from archbench.data.folder import open_dataset
 from archbench.errors import InputError
 from archbench.progress import Progress
+from archbench.runs.download import download_kitti, has_kitti
 from archbench.runs.request import Request
 from archbench.suite.origin import Origin
 from archbench.suite.schema import Data

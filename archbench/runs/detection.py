@@ -133,7 +133,7 @@ def _pictures(paths: Sequence[Path], out: Path, advance: Advance) -> list[Path]:
         raise InputError(
             f"{twins} have one name, so their detections could not be told apart. Take them in turn."
         )
-    scan, names = Scanner(Path("/"), None, advance), [str(path.absolute()) for path in found]
+    scan, names = Scanner(Path(), None, advance), list(map(str, found))
     checked = scan(
         picture_files.check_picture, picture_files.Facts, names, picture_files.MAX_BYTES, "pictures"
     )

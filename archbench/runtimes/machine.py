@@ -4,9 +4,11 @@ import ctypes
 import os
 import platform
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -17,6 +19,7 @@ import torch
 
 from archbench.errors import InputError
 from archbench.runtimes.support import EXPORTED
+from archbench.runtimes.tf32 import tf32
 from archbench.suite.schema import Conditions
 
 Outcome = TypeVar("Outcome")
@@ -111,26 +114,25 @@ class Machine:
             return asked
         return self.mixed or ("bf16" if self.device.type != "mps" and self.is_native("bf16") else "fp32")
 
-    @contextmanager
-    def arithmetic(self) -> Iterator[None]:
+    @property
+    def training_format(self) -> torch.memory_format:
+        """On Apple's GPU, many releases of torch get BatchNorm's gradients wrong in channels-last."""
+        return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
+    def arithmetic(self) -> AbstractContextManager[None]:
         """Within `settings`, allow TF32 for a row that asks for it."""
-        if self.precision != "tf32":
-            yield
-            return
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
-        try:
-            yield
-        finally:
-            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        return tf32(allowed=True) if self.precision == "tf32" else nullcontext()
+
+    @property
+    def _device_name(self) -> str:
+        if self.is_cuda:
+            return torch.cuda.get_device_name(self.device)
+        return torch.backends.mps.get_name() if self.on_gpu else _processor()
 
     def describe(self) -> dict[str, Any]:
         return {
             "device": self.device.type,
-            "device_name": torch.cuda.get_device_name(self.device)
-            if self.is_cuda
-            else "Apple GPU"
-            if self.on_gpu
-            else _processor(),
+            "device_name": self._device_name,
             "processor": _processor(),
             "cores": os.cpu_count(),
             "system": f"{platform.system()} {platform.machine()}",
@@ -143,23 +145,23 @@ class Machine:
     def settings(self) -> Iterator[None]:
         """Apply the conditions, and afterwards put back what the caller had. The allocator stays as set."""
         _hold_freed_memory()
-        cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-        flags = cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32
+        autotuning = torch.backends.cudnn.benchmark
         threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
         flushing = torch.tensor(1e-38).div(10).item() == 0
         # Before the threads start, since they inherit it. Many processors are slow on denormal numbers.
         torch.set_flush_denormal(True)
         torch.set_num_threads(self.threads)
         cv2.setNumThreads(1)  # its own pool would fight torch's for the cores
-        cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = True, False, False
+        torch.backends.cudnn.benchmark = True
         try:
             with (
+                tf32(allowed=False),
                 torch.cuda.device(self.device if self.is_cuda else -1),
                 torch.random.fork_rng(devices=[self.device] * self.is_cuda),
             ):
                 yield
         finally:
-            cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = flags
+            torch.backends.cudnn.benchmark = autotuning
             cv2.setNumThreads(opencv_threads)
             torch.set_num_threads(threads)
             torch.set_flush_denormal(flushing)
@@ -190,8 +192,13 @@ def _device(asked: str) -> torch.device:
 
 @cache
 def _processor() -> str:
+    """Python's own answer is only `arm` on a Mac, and nothing on Linux."""
+    if sys.platform == "darwin":
+        return subprocess.check_output(
+            ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True
+        ).strip()
     info = Path("/proc/cpuinfo")
-    match = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    match = re.search(r"model name\s*: (.+)", info.read_text("utf-8")) if info.exists() else None
     return match[1] if match else platform.processor() or platform.machine()
 
 

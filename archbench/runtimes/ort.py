@@ -1,6 +1,7 @@
 """ONNX Runtime, with its CPU, CUDA and TensorRT providers."""
 
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,13 @@ from archbench.runtimes.foreign import Batches, FellBack, Foreign, check_precisi
 from archbench.runtimes.machine import Machine
 
 ERRORS_ONLY = 3
+# It takes symmetric ranges, weights and biases in floats, and a pair of conversions for each reader.
+FOR_TENSORRT = {
+    "ActivationSymmetric": True,
+    "AddQDQPairToWeight": True,
+    "DedicatedQDQPair": True,
+    "QuantizeBias": False,
+}
 
 
 class OnnxRuntime(Foreign):
@@ -29,6 +37,11 @@ class OnnxRuntime(Foreign):
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = machine.threads, ERRORS_ONLY
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the next step needs the cores
+        if machine.runtime == "tensorrt":
+            # It must see the graph as exported: folding a quantised weight leaves one that it refuses.
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            if find_spec("tensorrt"):
+                import_quietly("tensorrt")  # pip puts its libraries where only this import finds them
         with tempfile.TemporaryDirectory() as folder:
             inspected = machine.precision == "int8" and not machine.is_cuda
             if inspected:
@@ -71,7 +84,7 @@ class OnnxRuntime(Foreign):
             def get_next(self) -> Any:
                 return next(feeds, None)
 
-        tensorrt = machine.runtime == "tensorrt"  # which takes only symmetric ranges, and biases in floats
+        tensorrt = machine.runtime == "tensorrt"
         tools.quantize_static(
             source,
             target,
@@ -79,7 +92,7 @@ class OnnxRuntime(Foreign):
             per_channel=True,
             activation_type=tools.QuantType.QInt8 if tensorrt else tools.QuantType.QUInt8,
             nodes_to_exclude=[node.name for node in tail(graph)],
-            extra_options={"ActivationSymmetric": tensorrt, "QuantizeBias": not tensorrt},
+            extra_options=FOR_TENSORRT if tensorrt else None,
         )
 
 

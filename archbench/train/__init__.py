@@ -3,6 +3,6 @@
 from archbench.train.anchors import anchors_of
 from archbench.train.batches import Batches
 from archbench.train.checkpoint import finished_epochs
-from archbench.train.loop import TRAINING_FORMAT, Trainer
+from archbench.train.loop import Trainer
 
-__all__ = ["TRAINING_FORMAT", "Batches", "Trainer", "anchors_of", "finished_epochs"]
+__all__ = ["Batches", "Trainer", "anchors_of", "finished_epochs"]

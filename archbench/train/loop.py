@@ -22,7 +22,6 @@ from archbench.train.convolutions import CpuGradients
 from archbench.train.schedule import batches_a_step, make_optimizer, tune
 from archbench_zoo import Targets
 
-TRAINING_FORMAT = torch.channels_last
 STEPS_BETWEEN_LOOKS = 10  # reading the loss makes the processor wait for a GPU
 PROBE_PIXELS = 8 * 160 * 160  # the most that a step which is only timed may hold on the CPU
 
@@ -31,7 +30,7 @@ Validate = Callable[[nn.Module], dict[str, float]]
 
 class Trainer:
     def __init__(self, model: nn.Module, batches: Batches, machine: Machine, workers: int = 0) -> None:
-        self.model: Any = place(model, machine.device, TRAINING_FORMAT)
+        self.model: Any = place(model, machine.device, machine.training_format)
         self.batches, self.machine, self.workers = batches, machine, workers
         self.recipe = recipe = batches.recipe
         for layer in model.modules():
@@ -88,14 +87,19 @@ class Trainer:
         trial = Batches(
             whole.samples, whole.size, self.recipe.model_copy(update={"batch": small}), whole.read
         )
-        seconds = []
+        passes, update = self.time_step(trial)
+        return (passes * whole.batch / small + update) * whole.per_epoch
+
+    def time_step(self, batches: Batches) -> tuple[float, float]:
+        """The seconds of both passes, and of the update, in the fastest of three real steps."""
+        timings = []
         for attempt in range(3):
-            batch, start = trial[attempt], self.machine.now()
+            batch, start = batches[attempt], self.machine.now()
             self._backward(*batch)
             middle = self.machine.now()
             self._step()
-            seconds.append((middle - start) * whole.batch / small + self.machine.now() - middle)
-        return min(seconds) * whole.per_epoch
+            timings.append((middle - start, self.machine.now() - middle))
+        return min(timings, key=sum)
 
     def _epoch(self, epoch: int, stream: Iterator[Batch], tell: Callable[[float, float], None]) -> float:
         per_epoch = self.batches.per_epoch
@@ -143,7 +147,7 @@ class Trainer:
             torch.autocast(device.type, torch.bfloat16, enabled=self.bf16),
             nullcontext() if self.machine.on_gpu else CpuGradients(),
         ):
-            outputs = self.model(to_input(canvases, device, TRAINING_FORMAT))
+            outputs = self.model(to_input(canvases, device, self.machine.training_format))
         sent = Targets(*(part.to(device, non_blocking=self.machine.is_cuda) for part in targets))
         loss = checked_loss(self.model.loss(outputs, sent))
         loss.backward()

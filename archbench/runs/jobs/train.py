@@ -21,7 +21,7 @@ from archbench.runtimes.engine import Mixed
 from archbench.runtimes.prepared import Prepared
 from archbench.runtimes.suppression import Suppression
 from archbench.suite.schema import Accuracy
-from archbench.train import TRAINING_FORMAT, Batches, Trainer, anchors_of, finished_epochs
+from archbench.train import Batches, Trainer, anchors_of, finished_epochs
 
 # Raise it when a change to the loop or the augmentation changes what a recipe trains. The other jobs hash
 # their own code, but a mere rearrangement of ours must not throw away days of training.
@@ -105,7 +105,7 @@ class TrainJob(Job):
         """By fixed rules, so that the suite's can change without retraining."""
         context, rules = self.context, VALIDATION
         assert context.dataset is not None
-        machine = replace(context.machine, memory_format=TRAINING_FORMAT)
+        machine = replace(context.machine, memory_format=context.machine.training_format)
         engine = Mixed(model) if machine.training_precision(self.recipe.precision) == "bf16" else None
         suppression = Suppression(rules.score_threshold, rules.nms_iou, rules.max_detections)
         prepared = Prepared(model, self.subject.size, machine, suppression, engine=engine)

@@ -9,7 +9,7 @@ from archbench.progress import Progress
 from archbench.runs.remote.task import Task
 
 ATTEMPTS = 3  # of a task whose process dies without a word
-State = Literal["waiting", "running", "cancelled", "ended"]
+State = Literal["waiting", "running", "cancelled", "preempted", "ended"]
 
 
 class Place(Protocol):
@@ -54,8 +54,9 @@ def dispatch(
                     task.file.unlink(missing_ok=True)
                     if place.start(task):
                         if attempts[task.key]:
-                            progress.say(f"Its process died, so it goes on in another: {task.label}")
-                        attempts[task.key] += 1
+                            cause = "It was pre-empted" if state == "preempted" else "Its process died"
+                            progress.say(f"{cause}, so it goes on in another: {task.label}")
+                        attempts[task.key] = max(1, attempts[task.key] + (state != "preempted"))
             counts = f"{len(ended)} of {len(tasks)} ended, {len(details)} running"
             advance(done / len(tasks), "; ".join([counts, *details[:2]]))
             if len(ended) < len(tasks):
@@ -72,6 +73,6 @@ def _last_word(
         return {"error": "its job was cancelled; the same command goes on from its last epoch"}
     return (
         {"error": f"its process died {attempts} times; see {place.log(task)}"}
-        if attempts >= ATTEMPTS
+        if attempts >= ATTEMPTS and state != "preempted"
         else None
     )

@@ -8,12 +8,13 @@ import getpass
 import math
 import re
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from archbench.errors import InputError, require
 from archbench.runs.remote.dispatch import State
@@ -25,7 +26,7 @@ CPUS = 8  # of a job, or all of a smaller node's
 MOST_TIMEOUTS = 100
 WARNING_SECONDS = 90  # before its time is up, when a job puts itself back in the queue
 LONGEST_PAUSE, MOST_SILENCES = 15.0, 20
-OVER = ("COMPLETED", "FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "BOOT_FAIL", "DEADLINE")
+OVER = ("COMPLETED", "FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE")
 # Why a job may stay in the queue for ever. By default sbatch accepts one that asks for more than there is.
 HOPELESS = re.compile(
     r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid(Account|QOS)|MaxMemPerLimit|\w+Max\w+PerJob\w*"
@@ -47,10 +48,16 @@ class _Job:
     threads: int
 
     def __call__(self) -> None:
+        """Slurm's warnings may reach the child too. A failure then would forestall the requeue."""
+        while (code := self._attempt()) in (-signal.SIGTERM, -signal.SIGUSR2):
+            pass
+        if code:
+            raise ChildProcessError(f"the task's process ended with {code}")
+
+    def _attempt(self) -> int:
         process = self.task.start(self.threads)
         try:
-            if code := process.wait():
-                raise ChildProcessError(f"the task's process ended with {code}")
+            return process.wait()
         finally:
             process.kill()
 
@@ -152,11 +159,7 @@ class Cluster:
                 if state == "PENDING" and HOPELESS.fullmatch(" ".join(reason)):
                     stuck[number] = reason[0]
         if stuck:
-            subprocess.run(["scancel", *stuck], capture_output=True)
-            raise InputError(
-                f"Slurm would never start a job ({', '.join(sorted(set(stuck.values())))}), so it is "
-                "cancelled. Ask for less in the suite's `slurm`, or for another partition."
-            )
+            _give_up(stuck)
         self._states, self._silences = states, 0
         return states
 
@@ -167,7 +170,17 @@ class Cluster:
         return str(self.folder / f"{task.key}-logs" / f"{self._ids[task.key]}_0_log.out")
 
 
+def _give_up(reasons: Mapping[str, str]) -> NoReturn:
+    """`reasons` are by job."""
+    subprocess.run(["scancel", *reasons], capture_output=True)
+    raise InputError(
+        f"Slurm would never start a job ({', '.join(sorted(set(reasons.values())))}), so it is "
+        "cancelled. Ask for less in the suite's `slurm`, or for another partition."
+    )
+
+
 def _state(name: str) -> State:
     if name in OVER:
         return "ended"
-    return "cancelled" if name == "CANCELLED" else "running" if name == "RUNNING" else "waiting"
+    known: dict[str, State] = {"CANCELLED": "cancelled", "PREEMPTED": "preempted", "RUNNING": "running"}
+    return known.get(name, "waiting")
