@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from archbench.errors import InputError
+from archbench.memory import uncollected
 
 if TYPE_CHECKING:
     from archbench.api import profile as profile
@@ -33,4 +34,5 @@ def __getattr__(name: str) -> Any:
     """Import on first use: torch takes seconds, and `archbench --help` does not need it."""
     if name not in _HOMES:
         raise AttributeError(f"module 'archbench' has no attribute {name!r}")
-    return getattr(import_module(f"archbench.{_HOMES[name]}"), name)
+    with uncollected():
+        return getattr(import_module(f"archbench.{_HOMES[name]}"), name)

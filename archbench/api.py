@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from archbench import files
 from archbench.bars import RichProgress, plain_console
 from archbench.errors import InputError
 from archbench.files import DEFAULT_STORE
 from archbench.progress import Progress
-from archbench.report.write import write_report
+from archbench.report.output import write_run
 from archbench.results import Results, RowResult
 from archbench.runs.collect import collect, departures
 from archbench.runs.conduct import conduct
@@ -59,11 +58,7 @@ def carry_out(planned: Plan, progress: Progress) -> Results:
     dataset = planned.context.dataset
     for line in (*departures(planned), *(dataset.problems.lines() if dataset else ())):
         progress.say(line)
-    results = conduct(planned, progress)
-    # First, in case a format fails.
-    files.write(planned.out / "results.json", results.model_dump_json(indent=1), durable=True)
-    write_report(results, planned.out)
-    return results
+    return write_run(conduct(planned, progress), planned.out)
 
 
 def profile(

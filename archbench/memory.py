@@ -1,6 +1,7 @@
 """Keeping Python's garbage collector out of the way."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,3 +16,13 @@ def uncollected() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
+
+
+@contextmanager
+def importing_torch() -> Iterator[None]:
+    """For a process of our own. Collecting its modules, then and at exit, nearly doubles their time."""
+    first = "torch" not in sys.modules
+    with uncollected():
+        yield
+        if first:
+            gc.freeze()

@@ -85,7 +85,7 @@ def write_dataset(folder, pictures, classes):
 
 def write_suites(folder, rows):
     models = [{"name": f"R{n}", "model": "yolov3-tiny", "width": 0.1 + n / rows / 4} for n in range(rows)]
-    trained = {"models": [{"model": "yolov3-tiny", "width": 0.125}], "data": {"path": "set"}}
+    trained = {"models": [{"model": "yolov3-tiny", "width": 0.125, "size": 32}], "data": {"path": "set"}}
     suites = {
         "rows": {"models": models},
         "train": {**trained, "train": {"epochs": 1, "batch": 64}},

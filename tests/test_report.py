@@ -184,3 +184,17 @@ def test_report_imports_no_torch_and_leaves_the_results_alone(project):
         "tradeoffs.pdf",
         "training.png",
     }
+
+
+def test_documents_show_the_most_telling_of_many_classes_and_data_has_them_all(project):
+    def classes(scale):
+        return {f"c{n}": {"ap50": scale * n / 600, "ap50_95": 0.0} for n in range(600)}
+
+    made = results(row("a", classes=classes(1)), row("b", classes=classes(0.5)))
+    folder = archbench.render(made, formats="md,csv", out="out")
+    text = (folder / "report.md").read_text("utf-8")
+    assert (
+        "| c100 | b |" in text and "| c99 |" not in text and "the 500 on which the rows differ most" in text
+    )
+    assert len((folder / "tables/classes.csv").read_bytes().splitlines()) == 1201
+    assert archbench.table(made, name="classes")["AP@0.5 (%)"][2 * 60 + 1] == pytest.approx(5)

@@ -194,3 +194,22 @@ def test_ctrl_c_loses_no_finished_job(cli, suite, scenes):
         said = process.stderr.read()
     assert process.returncode == 130 and "Interrupted" in said and "Traceback" not in said
     assert cli(*run, "--only", "cost").done == []
+
+
+def test_a_run_with_nothing_new_leaves_its_folder_as_it_is(cli, suite, project):
+    run, folder = ("run", suite("[nets.py:build]"), "--only", "cost", "--json"), project / "reports/s"
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in folder.rglob("*.*")}
+
+    first, before, table = cli(*run).json, stamps(), (folder / "report.csv").read_bytes()
+    assert cli(*run).json == first and stamps() == before
+    cli("report", folder, "--metrics", "macs", "--format", "csv")
+    assert (folder / "report.csv").read_bytes() != table
+    cli(*run)
+    assert (folder / "report.csv").read_bytes() == table
+    (folder / "report.pdf").unlink()
+    cli(*run)
+    assert (folder / "report.pdf").exists()
+    cli(*run, "--set", "title=Another")
+    assert "Another" in (folder / "report.md").read_text("utf-8")

@@ -5,6 +5,7 @@ import typer
 
 from archbench.cli.console import DEVICE_HELP, AsJson, print_json, working
 from archbench.errors import InputError
+from archbench.memory import importing_torch
 
 
 def detect(
@@ -31,7 +32,8 @@ def detect(
 ) -> None:
     """Draw a trained model's detections, and save them for `archbench score`."""
     with working() as progress:
-        from archbench.runs import detection
+        with importing_torch():
+            from archbench.runs import detection
         from archbench.suite.document import parse
         from archbench.suite.schema import Accuracy
 

@@ -4,6 +4,7 @@ import typer
 
 from archbench.cli.console import AsJson, plain_console, print_json, working
 from archbench.errors import InputError, suggest
+from archbench.memory import importing_torch
 
 
 def models(
@@ -12,7 +13,8 @@ def models(
 ) -> None:
     """List the models of the zoo."""
     with working():
-        from archbench.models.registry import list_models
+        with importing_torch():
+            from archbench.models.registry import list_models
         from archbench.report.blocks import Table, text_column
         from archbench.report.formats.terminal import show
 

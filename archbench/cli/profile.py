@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from archbench.cli.console import DEVICE_HELP, FAILED, AsJson, plain_console, print_json, working
+from archbench.memory import importing_torch
 
 
 def profile(
@@ -26,7 +27,8 @@ def profile(
 ) -> None:
     """Measure one model's parameters, MACs and latency."""
     with working() as progress:
-        from archbench.api import profile_run
+        with importing_torch():
+            from archbench.api import profile_run
         from archbench.report.formats.terminal import show
         from archbench.report.tables import details
         from archbench.report.tables.main import main_table

@@ -14,6 +14,7 @@ from archbench.cli.console import (
     working,
 )
 from archbench.files import DEFAULT_STORE
+from archbench.memory import importing_torch
 from archbench.progress import duration
 
 if TYPE_CHECKING:
@@ -68,9 +69,10 @@ def run(
             slurm=slurm,
         )
 
-        from archbench.api import carry_out
-        from archbench.runs.execute import estimate
-        from archbench.runs.plan import plan
+        with importing_torch():
+            from archbench.api import carry_out
+            from archbench.runs.execute import estimate
+            from archbench.runs.plan import plan
 
         planned = plan(request, progress, dry=dry_run)
         if dry_run:

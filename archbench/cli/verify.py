@@ -1,13 +1,16 @@
 import typer
 
 from archbench.cli.console import FAILED, AsJson, plain_console, print_json, working
+from archbench.memory import importing_torch
 
 
 def verify(as_json: AsJson = False) -> None:
     """Set every zoo model's parameters and FLOPs beside its paper's. Exits 1 on an unknown difference."""
     with working() as progress:
         from archbench.report.formats.terminal import show
-        from archbench.verify import compare, tables
+
+        with importing_torch():
+            from archbench.verify import compare, tables
 
         with progress.task("Counting") as advance:
             verification = compare.verify(advance)

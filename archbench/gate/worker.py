@@ -17,8 +17,6 @@ from archbench.suite.rows import Entry
 from archbench.suite.schema import Suite
 
 PATIENCE_SECONDS = 900.0
-# Each worker is forked from one process that has imported these, and never a model: that saves seconds.
-LIBRARIES = ["torch", "torchvision", "timm", "archbench.results", "archbench.runtimes.machine", __name__]
 
 Side = Literal["base", "head"]
 
@@ -46,7 +44,7 @@ class Worker:
         self.side = side
         context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
         if sys.platform == "linux":
-            context.set_forkserver_preload(LIBRARIES)
+            context.set_forkserver_preload(["archbench.gate.preload"])
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, order, side), daemon=True)
         self._process.start()

@@ -1,8 +1,9 @@
 """What a report is made of. Every string is plain text, and each format keeps it so."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import ClassVar
 
 NOT_MEASURED = "not measured"
 TIED = "\N{DAGGER}"  # before the figure, so that decimals stay aligned
@@ -65,6 +66,11 @@ class Table:
     columns: Sequence[Column]
     notes: Sequence[str] = ()
     name: str = ""  # of its files, less the suffix
+    unabridged: "Callable[[], Table] | None" = None  # where documents show only some of its lines
+
+    @property
+    def whole(self) -> "Table":
+        return self.unabridged() if self.unabridged else self
 
     @property
     def rows(self) -> list[tuple[Cell, ...]]:
@@ -84,6 +90,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class Figure:
+    SUFFIXES: ClassVar = (".png", ".svg", ".pdf")
     name: str  # of its files, less the suffix
     caption: str
 

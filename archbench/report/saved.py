@@ -10,10 +10,12 @@ from pydantic import ValidationError
 
 from archbench import files
 from archbench.errors import InputError, suggest
+from archbench.memory import uncollected
 from archbench.report.formats import html
 from archbench.report.formats.data import to_frame
 from archbench.report.join import join
-from archbench.report.write import FORMATS, tables_of, write_report
+from archbench.report.tables.main import main_table
+from archbench.report.write import FORMATS, in_order, tables_of, write_report
 from archbench.results import FORMAT, Results
 from archbench.suite.explain import explain
 from archbench.suite.schema import Report
@@ -30,6 +32,7 @@ def _file(run: str | Path) -> Path:
     return path / "results.json" if path.is_dir() else path
 
 
+@uncollected()
 def read_results(run: str | Path) -> Results:
     file = _file(run)
     try:
@@ -112,10 +115,10 @@ def table(*runs: Run, name: str = "main", column: Sequence[str] = (), **settings
     tables = tables_of(gather(runs, column, **settings))
     if name not in tables:
         raise InputError(f"These results have no table {name!r}. {suggest(name, tables)}")
-    return to_frame(tables[name])
+    return to_frame(tables[name].whole)
 
 
 def as_html(results: Results) -> str:
     """The main table, with its notes."""
-    main = tables_of(results)["main"]
+    main = main_table(in_order(results))
     return html.grid(main) + "".join(f"<p><small>{escape(note)}</small></p>" for note in main.notes)

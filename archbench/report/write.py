@@ -1,6 +1,6 @@
 """A report: which blocks it has, and its files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from archbench import files
@@ -8,7 +8,7 @@ from archbench.report.blocks import Block, Command, Figure, Table
 from archbench.report.findings import findings
 from archbench.report.formats import data, html, latex, markdown, pdf
 from archbench.report.metrics import METRICS
-from archbench.report.tables import conditions, details, differences, published
+from archbench.report.tables import classes, conditions, details, differences, published
 from archbench.report.tables.main import main_table
 from archbench.results import Results
 
@@ -45,7 +45,7 @@ def compose(results: Results, figures: Sequence[Figure] = ()) -> list[Block]:
         *published.tables(results),
         *shown("tradeoffs"),
         details.size_table(results),
-        details.class_table(results),
+        classes.class_table(results),
         *shown("precision"),
         *shown("training"),
         *shown("detections"),
@@ -87,26 +87,29 @@ def draw(results: Results, folder: Path, sources: Sequence[Path]) -> list[Figure
 
 def write_report(
     results: Results, folder: Path, formats: Sequence[str] = FORMATS, sources: Sequence[Path] = ()
-) -> None:
-    """`sources` are the folders of the runs, where their pictures are; by default `folder`."""
+) -> list[Path]:
+    """Returns the files. `sources` are the runs' folders, where their pictures are; by default `folder`."""
     results = in_order(results)
-    blocks = compose(
-        results, draw(results, folder, sources or [folder]) if ILLUSTRATED & set(formats) else ()
-    )
+    figures = draw(results, folder, sources or [folder]) if ILLUSTRATED & set(formats) else []
+    written = [folder / f"{figure.name}{suffix}" for figure in figures for suffix in Figure.SUFFIXES]
+    for name, content in _rendered(compose(results, figures), folder, formats):
+        files.write(folder / name, content)
+        written.append(folder / name)
+    return written
+
+
+def _rendered(
+    blocks: Sequence[Block], folder: Path, formats: Sequence[str]
+) -> Iterator[tuple[str, str | bytes]]:
     if "md" in formats:
-        files.write(folder / "report.md", markdown.render(blocks))
+        yield "report.md", markdown.render(blocks)
     if "html" in formats:
-        files.write(folder / "report.html", html.render(blocks, folder))
+        yield "report.html", html.render(blocks, folder)
     for table in (block for block in blocks if isinstance(block, Table)):
+        stem = "report" if table.name == "main" else f"tables/{table.name}"
         if "csv" in formats:
-            files.write(
-                folder / ("report.csv" if table.name == "main" else f"tables/{table.name}.csv"),
-                data.to_csv(table),
-            )
+            yield f"{stem}.csv", data.to_csv(table.whole)
         if "tex" in formats:
-            files.write(
-                folder / ("report.tex" if table.name == "main" else f"tables/{table.name}.tex"),
-                latex.render([table]),
-            )
+            yield f"{stem}.tex", latex.render([table])
     if "pdf" in formats:
-        files.write(folder / "report.pdf", pdf.render(blocks, folder))
+        yield "report.pdf", pdf.render(blocks, folder)

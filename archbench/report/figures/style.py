@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from archbench.files import replacing
-from archbench.report import fonts
+from archbench.report import blocks, fonts
 from archbench.report.metrics import MAP50, Rows
 from archbench.results import RowResult
 
@@ -36,7 +36,6 @@ COLOURS = (
 MARKERS, HATCHES = "osD^vPX*", ("", "/////", ".....", "xxxxx")
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 MOST_LINES = len(COLOURS)
-SUFFIXES = (".png", ".svg", ".pdf")
 SETTINGS: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8.5,
@@ -162,7 +161,7 @@ def lay_out(figure: Figure) -> None:
 
 def save(chart: Chart, folder: Path) -> None:
     lay_out(chart.figure)
-    for suffix in SUFFIXES:
+    for suffix in blocks.Figure.SUFFIXES:
         with replacing(folder / f"{chart.name}{suffix}") as temporary:
             options = {"pil_kwargs": {"compress_level": 2}} if suffix == ".png" else {}
             chart.figure.savefig(temporary, dpi=200, **options)  # type: ignore[arg-type]

@@ -14,14 +14,11 @@ from archbench.report.metrics import (
     PIPELINE,
     Metric,
     Rows,
-    class_ap,
 )
 from archbench.report.tables.main import names, uncounted
 from archbench.report.words import listed
 from archbench.results import STEPS_TO_BOXES, Results, RowResult
 from archbench.suite.rows import is_onnx
-
-MOST_CLASSES_ACROSS = 4
 
 
 def cost_table(results: Results) -> Table | None:
@@ -174,30 +171,3 @@ def size_table(results: Results) -> Table | None:
         "the original picture, and large ones over 96²."
     ]
     return Table("Accuracy, and by size", [*names(rows), *columns], notes, "sizes")
-
-
-def class_table(results: Results) -> Table | None:
-    """A few classes go across. More get a line each, so that any number fits the page."""
-    if not (rows := [row for row in results.rows if row.classes]):
-        return None
-    classes, keys = list(dict.fromkeys(name for row in rows for name in row.classes)), ("ap50", "ap50_95")
-    by_class = {key: [class_ap(name, key).column(rows) for name in classes] for key in keys}
-    if len(classes) <= MOST_CLASSES_ACROSS:
-        epochs = [", ".join(str(seed.training.best_epoch) for seed in row.seeds) for row in rows]
-        best = Column("Best epoch", [Cell(text or "elsewhere", absent=not text) for text in epochs])
-        columns = [*names(rows), *by_class["ap50"], *by_class["ap50_95"], best]
-    else:
-        columns = [
-            text_column("Class", (name for name in classes for _ in rows)),
-            *names(rows * len(classes)),
-        ]
-        columns += [
-            Column(own[0].group, [cell for c in own for cell in c.cells], unit="%")
-            for own in by_class.values()
-        ]
-    notes = ["On the test pictures, with the weights of the epoch that was best on the validation pictures."]
-    if empty := [
-        name for name in classes if all(row.classes.get(name, {}).get("ap50") is None for row in rows)
-    ]:
-        notes.append(f"Left out of the mean, having no objects in the test split: {', '.join(empty)}.")
-    return Table("Accuracy by class", columns, notes, "classes")
