@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from archbench import files
+from archbench.memory import uncollected
 from archbench.report.blocks import Block, Command, Figure, Table
 from archbench.report.findings import findings
 from archbench.report.formats import data, html, latex, markdown, pdf
@@ -85,6 +86,7 @@ def draw(results: Results, folder: Path, sources: Sequence[Path]) -> list[Figure
     return [Figure(chart.name, chart.caption) for chart in charts]
 
 
+@uncollected()
 def write_report(
     results: Results, folder: Path, formats: Sequence[str] = FORMATS, sources: Sequence[Path] = ()
 ) -> list[Path]:

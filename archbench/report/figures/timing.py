@@ -36,14 +36,10 @@ def distributions(results: Results) -> Chart | None:
             alpha=0.6,
             markeredgewidth=0,
         )
-        axes.plot([np.median(samples)] * 2, [place - 0.38, place + 0.38], color="black", linewidth=0.9)
-        axes.plot(
-            [np.percentile(samples, 95)] * 2,
-            [place - 0.25, place + 0.25],
-            color="black",
-            linewidth=0.5,
-            linestyle=":",
-        )
+    places = np.arange(len(rows))
+    medians, p95s = np.array([np.percentile(row.samples_ms["forward"], [50, 95]) for row in rows]).T
+    axes.vlines(medians, places - 0.38, places + 0.38, "black", linewidth=0.9, zorder=3)
+    axes.vlines(p95s, places - 0.25, places + 0.25, "black", "dotted", linewidth=0.5, zorder=3)
     least, most = (pick(pick(row.samples_ms["forward"]) for row in rows) for pick in (min, max))
     if most / least > 10:
         axes.set_xscale("log")

@@ -6,13 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
-from matplotlib.transforms import Bbox
 
 from archbench.report.figures.style import MOST_LINES, Chart, add_legend, lay_out, looks, new_figure
 from archbench.report.metrics import MACS, MAP50, PARAMS, PIPELINE, Metric, Rows
 from archbench.results import Results
 
 Point = tuple[float, float]
+MARKER = 3  # points from its centre to its edge
+LEADER = {"arrowstyle": "-", "linewidth": 0.3, "color": "#777777", "shrinkA": 0}
 LOG_FROM = 20  # times between the least and the most
 
 
@@ -93,33 +94,26 @@ def _number(axes: Axes, points: dict[int, Point]) -> None:
     axes.autoscale_view()
     unit = axes.figure.dpi / 72
     places = axes.transData.transform(list(points.values()))
-    taken = [Bbox.from_bounds(x - 3 * unit, y - 3 * unit, 6 * unit, 6 * unit) for x, y in places]
-    for (number, point), (x, y) in zip(points.items(), places, strict=True):
-        half = np.array([2.2 * len(str(number + 1)) + 0.5, 3.8]) * unit
-        for reach, angle in (
-            (r, a) for r in range(8, 400, 4) for a in np.linspace(0.8, 7.08, r, endpoint=False)
-        ):
-            offset = reach * np.array([np.cos(angle), np.sin(angle)])
-            box = Bbox([(x, y) + offset * unit - half, (x, y) + offset * unit + half])
-            if (
-                axes.bbox.contains(*box.min)
-                and axes.bbox.contains(*box.max)
-                and not box.count_overlaps(taken)
-            ):
-                taken.append(box)
-                line = (
-                    {"arrowstyle": "-", "linewidth": 0.3, "color": "#777777", "shrinkA": 0}
-                    if reach > 12
-                    else None
-                )
+    places, (lowest, highest) = places / unit, axes.bbox.get_points() / unit
+    taken = np.hstack([places - MARKER, places + MARKER])
+    for (number, point), place in zip(points.items(), places, strict=True):
+        half = np.array([2.2 * len(str(number + 1)) + 0.5, 3.8])
+        for reach in range(8, 400, 4):
+            angles = np.linspace(0.8, 7.08, reach, endpoint=False)
+            offsets = reach * np.column_stack([np.cos(angles), np.sin(angles)])
+            low, high = place + offsets - half, place + offsets + half
+            covers = ((low[:, None] < taken[:, 2:]) & (high[:, None] > taken[:, :2])).all(2).any(1)
+            if (free := ((low >= lowest) & (high <= highest)).all(1) & ~covers).any():
+                first = free.argmax()
+                taken = np.vstack([taken, [*low[first], *high[first]]])
                 axes.annotate(
                     str(number + 1),
                     point,
-                    tuple(offset),
+                    tuple(offsets[first]),
                     textcoords="offset points",
                     ha="center",
                     va="center",
                     size=6.5,
-                    arrowprops=line,
+                    arrowprops=LEADER if reach > 12 else None,
                 )
                 break
