@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=suite.schema.json
 # Table 4 of the YOLO-ELWNet paper: from YOLOv3 to YOLO-ELWNet, one change at a time.
 title: From YOLOv3 to YOLO-ELWNet
 extends: backbones          # its data, recipe and protocol

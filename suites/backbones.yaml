@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=suite.schema.json
 # Table 3 of the YOLO-ELWNet paper: five light backbones under YOLOv3's neck and head, on KITTI.
 # docs/papers.md says which settings the paper states and which are our choice.
 title: Lightweight backbones under YOLOv3

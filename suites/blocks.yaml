@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=suite.schema.json
 # Tables 1 to 3 of the ML-YOLOv3 paper: the first "stacking module" of each of three backbones.
 title: The first stacking module of three backbones
 

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=suite.schema.json
 # Table 5 of the YOLO-ELWNet paper: six detectors on KITTI, each at the size that gives the paper's FLOPs.
 # For one size throughout, add --set grid.size=416.
 title: YOLO-ELWNet and other detectors

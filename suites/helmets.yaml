@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=suite.schema.json
 # Tables 4 and 5 of the ML-YOLOv3 paper: nine detectors on the Safety Helmet Wearing Dataset.
 # docs/papers.md says which settings the paper states and which are our choice.
 title: ML-YOLOv3 and its rivals on safety helmets

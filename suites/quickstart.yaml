@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=suite.schema.json
 # Three narrow detectors, trained from nothing on generated street scenes. Copy it to start your own.
 title: Three small detectors on the demo dataset
 

@@ -8,23 +8,33 @@ import typer
 from archbench import files
 from archbench.cli.console import AsJson, print_json, working
 from archbench.errors import InputError
+from archbench.report.words import listed
 
 TEMPLATES = ("suite.yaml", "my_backbone.py")
+SCHEMA = "suite.schema.json"
 
 
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path(),
+    schema: Annotated[bool, typer.Option("--schema", help=f"Write only {SCHEMA}, for editors.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a commented suite and a small backbone to start from."""
-    paths = [folder / name for name in TEMPLATES]
+    shipped, paths = (
+        resources.files("archbench_suites"),
+        [] if schema else [folder / name for name in TEMPLATES],
+    )
     with working():
         files.check_writable("init", folder)
         if taken := [str(path) for path in paths if path.exists()]:
             raise InputError(f"{' and '.join(taken)} would be overwritten. Give `init` another folder.")
         for path in paths:
-            files.write(path, (resources.files("archbench_suites") / "start" / path.name).read_bytes())
+            files.write(path, (shipped / "start" / path.name).read_bytes())
+        files.write(folder / SCHEMA, (shipped / SCHEMA).read_bytes())
+    written = list(map(str, [*paths, folder / SCHEMA]))
     if as_json:
-        print_json({"files": list(map(str, paths))})
+        print_json({"files": written})
     else:
-        print(f"Wrote {' and '.join(map(str, paths))}. Next:\n  archbench run {shlex.quote(str(paths[0]))}")
+        print(
+            f"Wrote {listed(written)}.", *(f"Next:\n  archbench run {shlex.quote(str(p))}" for p in paths[:1])
+        )

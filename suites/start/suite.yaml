@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=suite.schema.json
 # Run it with: archbench run suite.yaml
 title: My backbone beside two others
 
@@ -14,7 +15,7 @@ train:
   epochs: 4                 # enough for demo; the default suits a few hundred real pictures
   validate_every: 2
 
-# A line for each row. All three are narrow, so that they train in minutes on a CPU.
+# A line for each row. They are narrow, so that they train in minutes on a CPU.
 models:
   - {name: Mine, model: yolov3, backbone: my_backbone.py:MyBackbone, width: 0.25}
   - {name: YOLO-ELWNet, model: yolo-elwnet, width: 0.25}

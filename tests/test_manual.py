@@ -1,0 +1,142 @@
+"""The manual's commands, suites, Python and links. The tutorial has a test of its own."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import jsonschema
+import pytest
+import typer
+
+import archbench
+from archbench.cli import app
+from archbench.report import write
+from archbench.suite.document import parse
+from archbench.suite.load import load, shipped
+from folders import write_kitti
+from made_up import results, row, saved
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page: page.read_text("utf-8") for page in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])}
+TEXT = "\n".join(text for page, text in PAGES.items() if page.stem != "tutorial")
+SCHEMA = json.loads((ROOT / "suites/suite.schema.json").read_bytes())
+
+LINES = [
+    " ".join(line.partition(" #")[0].split())
+    for line in re.findall(r"^    (archbench .*(?:\n {8,}\S.*)*)", TEXT, re.M)
+    + re.findall(r"^\|.* `(archbench (?:run|profile) [a-z].*)` \|$", TEXT, re.M)
+]
+SYNOPSES = [line for line in LINES if re.search(r"\[(--|[A-Z])", line)]
+EXAMPLES = [line for line in dict.fromkeys(LINES) if line not in SYNOPSES]
+SMALL = ["latency.seconds=0", "train={epochs: 1, batch: 4}", "grid={width: 0.125, size: 64}", "seeds=1"]
+
+
+def blocks(language):
+    return re.findall(f"```{language}\n(.*?)```", TEXT, re.S)
+
+
+def command_of(line):
+    command, words = typer.main.get_command(app), line.split()[1:]
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    return command
+
+
+@pytest.mark.parametrize("line", LINES)
+def test_options_exist(line):
+    options = {name for own in command_of(line).params for name in (*own.opts, *own.secondary_opts)}
+    assert set(re.findall(r"--[a-z-]+", line)) <= options
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", EXAMPLES)
+def test_examples_run(cli, project, scenes, monkeypatch, line):
+    """With narrow models and small datasets. The cluster and the download have tests of their own."""
+    monkeypatch.setenv("HOME", str(project))
+    monkeypatch.setattr(write, "draw", lambda *_: [])
+    for name in ("kitti", "data/kitti", "KITTI"):
+        write_kitti(project / name)
+    for name in ("data/bccd", "VOC2028", "demo"):
+        shutil.copytree(scenes, project / name)
+    shutil.copytree(ROOT / "reports/reference", project / "reports/reference")
+    for name in ("laptop", "server"):
+        saved(project / "reports" / name, results(row(), conditions={"device_name": name}))
+    if " gate " in line:
+        (project / "suite.yaml").write_text("models: [nets.py:build]\ngate: {limit: 500%, seconds: 5}")
+        for words in ("init -b main", "add nets.py", "-c user.name=a -c user.email=a@localhost commit -m a"):
+            subprocess.run(["git", *words.split()], check=True, capture_output=True)
+    if " store " in line:
+        archbench.run({"models": ["nets.py:build"]}, only="cost")
+    words = [word.replace("demo", "./demo") for word in shlex.split(line)[1:] if word != "--slurm"]
+    if words[0] == "run":
+        words += [f"--set={change}" for change in SMALL[: 1 if words[1] == "blocks" else None]]
+        words += ["--data=./demo"] * ("quickstart" in line)
+    output = cli(*words, "--json").json
+    assert output
+    for measured in output["rows"] if words[0] == "run" else ():
+        assert (
+            measured["macs"]
+            and measured["fps"]
+            and (measured["map50"] is None) == ("--data" not in str(words))
+        )
+
+
+@pytest.mark.slow
+def test_python_runs(project, monkeypatch):
+    monkeypatch.setattr(write, "draw", lambda *_: [])
+    names = {}
+    for block in sorted(blocks("python"), key=lambda block: "archbench.run(" not in block):
+        exec(block, names)
+    assert len(names["frame"]) == 3 and names["results"].rows[0].macs > 0
+
+
+@pytest.mark.parametrize("text", [*blocks("yaml"), *(path.read_text("utf-8") for path in shipped().values())])
+def test_suites_are_valid_to_archbench_and_to_editors(text):
+    values = parse(text, "the manual")[0]
+    assert load(values)[0].model_fields_set >= values.keys()
+    jsonschema.validate(values, SCHEMA)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "epochs: 3",
+        "train: {epochs: 0}",
+        "conditions: {runtime: onnx}",
+        "gate: {limit: 5}",
+        "models: [3]",
+        "models: [{model: yolov3, train: {augment: {flips: 1}}}]",
+    ],
+)
+def test_editors_are_told_of_mistakes(text):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(parse(text, "s")[0], SCHEMA)
+
+
+def test_the_schema_is_current(cli, project):
+    """Only its keys, defaults and words, since the rest varies with pydantic's version."""
+
+    def essence(node):
+        if not isinstance(node, dict):
+            return [item for part in node for item in essence(part)] if isinstance(node, list) else []
+        own = [node[key] for key in ("default", "description", "enum", "examples") if key in node]
+        return [*own, *sorted(node.get("properties", ())), *essence([node[key] for key in sorted(node)])]
+
+    fresh = json.loads(json.dumps(runpy.run_path(str(ROOT / "docs/make_schema.py"))["schema"]()))
+    assert essence(fresh) == essence(SCHEMA), "run docs/make_schema.py"
+    assert cli("init", "--schema", "--json").json == {"files": ["suite.schema.json"]}
+    assert json.loads((project / "suite.schema.json").read_bytes()) == SCHEMA
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", file.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], anchor
