@@ -8,10 +8,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from archbench.boxes import ANY_CLASS, DIFFICULT, PLAIN, REGION, Flags, Floats, Found, Integers, Objects
+from archbench.boxes import (
+    ANY_CLASS,
+    DIFFICULT,
+    PLAIN,
+    REGION,
+    SIZES,
+    Flags,
+    Floats,
+    Found,
+    Integers,
+    Objects,
+)
 
-# In square pixels. As in COCO's own code, a box on a border is in both ranges.
-SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
 MOST_PAIRS = 2**17  # of a detection and an object, compared at once
 
 

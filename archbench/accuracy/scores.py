@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from archbench.accuracy import intervals
-from archbench.accuracy.matching import SIZES, Matches, match
+from archbench.accuracy.matching import Matches, match
 from archbench.accuracy.precision import Precision
-from archbench.boxes import Floats, Found, Objects
+from archbench.boxes import SIZES, Floats, Found, Objects
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AT_50, AT_75 = 0, 5

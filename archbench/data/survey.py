@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from archbench.accuracy.matching import SIZES
-from archbench.boxes import REGION, Objects
+from archbench.boxes import REGION, SIZES, Objects
 from archbench.data.classes import classify
 from archbench.data.dataset import Dataset
 from archbench.data.folder import assemble, check_pictures, settings_for, why_too_small
