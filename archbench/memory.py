@@ -1,5 +1,6 @@
 """Keeping Python's garbage collector out of the way."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -20,9 +21,10 @@ def uncollected() -> Iterator[None]:
 
 @contextmanager
 def importing_torch() -> Iterator[None]:
-    """For a process of our own. Collecting its modules, then and at exit, nearly doubles their time."""
+    """For a process of our own. Collecting among its modules nearly doubles their time."""
     first = "torch" not in sys.modules
     with uncollected():
         yield
         if first:
             gc.freeze()
+            atexit.register(gc.unfreeze)  # or triton reports its objects as leaked
