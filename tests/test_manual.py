@@ -54,7 +54,7 @@ def test_options_exist(line):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("line", EXAMPLES)
-def test_examples_run(cli, project, scenes, monkeypatch, line):
+def test_examples_run(cli, project, scenes, monkeypatch, tmp_path_factory, line):
     """With narrow models and small datasets. The cluster and the download have tests of their own."""
     monkeypatch.setenv("HOME", str(project))
     monkeypatch.setattr(write, "draw", lambda *_: [])
@@ -74,6 +74,7 @@ def test_examples_run(cli, project, scenes, monkeypatch, line):
     words = [word.replace("demo", "./demo") for word in shlex.split(line)[1:] if word != "--slurm"]
     if words[0] == "run":
         words += [f"--set={change}" for change in SMALL[: 1 if words[1] == "blocks" else None]]
+        words += [f"--store={tmp_path_factory.getbasetemp() / 'manual'}"]
         words += ["--data=./demo"] * ("quickstart" in line)
     output = cli(*words, "--json").json
     assert output
