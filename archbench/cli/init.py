@@ -20,10 +20,8 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a commented suite and a small backbone to start from."""
-    shipped, paths = (
-        resources.files("archbench_suites"),
-        [] if schema else [folder / name for name in TEMPLATES],
-    )
+    shipped = resources.files("archbench_suites")
+    paths = [] if schema else [folder / name for name in TEMPLATES]
     with working():
         files.check_writable("init", folder)
         if taken := [str(path) for path in paths if path.exists()]:
@@ -34,7 +32,7 @@ def init(
     written = list(map(str, [*paths, folder / SCHEMA]))
     if as_json:
         print_json({"files": written})
-    else:
-        print(
-            f"Wrote {listed(written)}.", *(f"Next:\n  archbench run {shlex.quote(str(p))}" for p in paths[:1])
-        )
+        return
+    print(f"Wrote {listed(written)}.")
+    if paths:
+        print(f"Next:\n  archbench run {shlex.quote(str(paths[0]))}")
