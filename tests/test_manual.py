@@ -11,10 +11,12 @@ from pathlib import Path
 import jsonschema
 import pytest
 import typer
+from pypdf import PdfReader
 
 import archbench
 from archbench.cli import app
 from archbench.report import write
+from archbench.report.saved import read_results
 from archbench.suite.document import parse
 from archbench.suite.load import load, shipped
 from folders import write_kitti
@@ -141,3 +143,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", file.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], anchor
+
+
+@pytest.mark.parametrize(("name", "rows"), [("backbones", 5), ("ablation", 5), ("zoo", 20)])
+def test_reference_results_open_and_hold_no_pictures(name, rows):
+    folder = ROOT / "reports/reference" / name
+    frame = archbench.table(folder)
+    assert len(frame) == rows and frame.notna().all(axis=None)
+    assert load(folder.with_suffix(".yaml"))[0].title == read_results(folder).title
+    assert not any(page.images for page in PdfReader(folder / "report.pdf").pages)
