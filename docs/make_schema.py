@@ -14,6 +14,7 @@ DOCS = Path(__file__).parent
 FILE = DOCS.parent / "suites/suite.schema.json"
 BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 TEXT = {"type": ["string", "number"]}
+NULL = {"type": "null"}  # which gives a key its default
 PERCENTAGE = {"anyOf": [{"type": "string", "pattern": r"^\s*\+?(\d+\.?\d*|\.\d+)\s*%\s*$"}, {"const": 0}]}
 PERCENTAGES = {
     "Latency": ["interval"],
@@ -70,16 +71,12 @@ def schema():
         above = homes.get(section["title"], f"{section['title'].lower()}.")
         for key, own in section["properties"].items():
             default = own.pop("default", None)
+            options = [option for option in own.get("anyOf", [own]) if option != NULL]
             section["properties"][key] = {
-                "anyOf": [
-                    *own.get("anyOf", [own]),
-                    {"type": "null"},
-                ],  # which gives the default
+                "anyOf": [*options, NULL],
                 **({} if default is None or isinstance(default, dict) else {"default": default}),
                 **({"description": described[above + key]} if above + key in described else {}),
             }
-            options = section["properties"][key]["anyOf"]
-            options[:] = [option for n, option in enumerate(options) if option not in options[:n]]
     sections["Row"] = {"anyOf": [model, sections["Row"]]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **whole, "title": "archbench suite"}
 

@@ -1,5 +1,7 @@
 """Small datasets, written as people have them."""
 
+import subprocess
+
 import cv2
 import numpy as np
 
@@ -85,3 +87,10 @@ def coco_document(numbers, file_name="p{n}.jpg", ids=(1, 2), first=0):
             for label, b in zip(ids, (CAT, DOG), strict=True)
         ],
     }
+
+
+def git(*words, cwd=None):
+    identity = ["-c", "user.name=t", "-c", "user.email=t@example.org", "-c", "protocol.file.allow=always"]
+    return subprocess.run(
+        ["git", *identity, *words], cwd=cwd, check=True, capture_output=True, text=True
+    ).stdout

@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from scipy.stats import trim_mean
 
 from archbench.gate import decision
-from folders import put
+from folders import git, put
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,13 +39,6 @@ def build():
     print("a builder that prints")
     return torch.nn.Sequential(Takes(10), Takes({second}))
 """
-
-
-def git(*words, cwd=None):
-    identity = ["-c", "user.name=t", "-c", "user.email=t@example.org", "-c", "protocol.file.allow=always"]
-    return subprocess.run(
-        ["git", *identity, *words], cwd=cwd, check=True, capture_output=True, text=True
-    ).stdout
 
 
 def net(second="10", imports="", file="net.py"):

@@ -5,7 +5,6 @@ import re
 import runpy
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import jsonschema
@@ -19,7 +18,7 @@ from archbench.report import write
 from archbench.report.saved import read_results
 from archbench.suite.document import parse
 from archbench.suite.load import load, shipped
-from folders import write_kitti
+from folders import git, write_kitti
 from made_up import results, row, saved
 
 ROOT = Path(__file__).parents[1]
@@ -69,8 +68,8 @@ def test_examples_run(cli, project, scenes, monkeypatch, tmp_path_factory, line)
         saved(project / "reports" / name, results(row(), conditions={"device_name": name}))
     if " gate " in line:
         (project / "suite.yaml").write_text("models: [nets.py:build]\ngate: {limit: 500%, seconds: 5}")
-        for words in ("init -b main", "add nets.py", "-c user.name=a -c user.email=a@localhost commit -m a"):
-            subprocess.run(["git", *words.split()], check=True, capture_output=True)
+        for words in ("init -b main", "add nets.py", "commit -m a"):
+            git(*words.split())
     if " store " in line:
         archbench.run({"models": ["nets.py:build"]}, only="cost")
     words = [word.replace("demo", "./demo") for word in shlex.split(line)[1:] if word != "--slurm"]

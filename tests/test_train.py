@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import archbench
@@ -234,11 +234,12 @@ def test_anchors_are_fitted_in_input_pixels_and_saved(samples, name, count):
 
 
 @given(
-    *[st.tuples(*[st.integers(*bounds)] * 2) for bounds in ((1, 5), (1, 3), (2, 3), (1, 9))],
+    *[st.tuples(*[st.integers(*bounds)] * 2) for bounds in ((1, 5), (1, 3), (0, 3), (1, 9))],
     st.booleans(),
     st.sampled_from([1, 3]),
 )
 def test_our_gradients_of_convolutions_are_torchs(kernel, stride, padding, sides, bias, groups):
+    assume(all(side + 2 * pad >= k for side, pad, k in zip(sides, padding, kernel, strict=True)))
     layer = torch.nn.Conv2d(3, 3, kernel, stride, padding, groups=groups, bias=bias).double()
     x = torch.randn(2, 3, *sides, dtype=torch.float64, requires_grad=True)
     with CpuGradients():

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from folders import git
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -14,8 +16,8 @@ ROOT = Path(__file__).parents[1]
 def test_the_installed_package_is_whole_and_runs_a_shipped_suite(tmp_path):
     source, installed, work = tmp_path / "source", tmp_path / "installed", tmp_path / "wörk here"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "reports", "build", "*.egg-info"))
-    for words in ("init", "add .", "-c user.name=a -c user.email=a@localhost commit -m a"):
-        subprocess.run(["git", *words.split()], cwd=source, check=True, capture_output=True)
+    for words in ("init", "add .", "commit -m a"):
+        git(*words.split(), cwd=source)
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", installed]
     subprocess.run([*install, f"git+{source.as_uri()}"], check=True)
     for folder, package in (("archbench", "archbench"), ("zoo/archbench_zoo", "archbench_zoo")):

@@ -37,7 +37,7 @@ def distributions(results: Results) -> Chart | None:
             markeredgewidth=0,
         )
     places = np.arange(len(rows))
-    medians, p95s = np.array([np.percentile(row.samples_ms["forward"], [50, 95]) for row in rows]).T
+    medians, p95s = np.array([(own.median, own.p95) for row in rows if (own := row.latency_ms)]).T
     axes.vlines(medians, places - 0.38, places + 0.38, "black", linewidth=0.9, zorder=3)
     axes.vlines(p95s, places - 0.25, places + 0.25, "black", "dotted", linewidth=0.5, zorder=3)
     least, most = (pick(pick(row.samples_ms["forward"]) for row in rows) for pick in (min, max))
