@@ -11,6 +11,7 @@ from archbench.files import DEFAULT_STORE
 from archbench.progress import Progress
 from archbench.report.output import write_run
 from archbench.results import Results, RowResult
+from archbench.runs import examples
 from archbench.runs.collect import collect, departures
 from archbench.runs.conduct import conduct
 from archbench.runs.execute import execute
@@ -51,14 +52,26 @@ def run(
         slurm=slurm,
     )
     progress = RichProgress(plain_console(stderr=True)) if verbose else Progress()
-    return carry_out(plan(request, progress), progress)
+    return carry_out(plan(request, progress), progress)[0]
 
 
-def carry_out(planned: Plan, progress: Progress) -> Results:
+def carry_out(planned: Plan, progress: Progress) -> tuple[Results, Path]:
+    """The results, and the folder that they were written to."""
     dataset = planned.context.dataset
     for line in (*departures(planned), *(dataset.problems.lines() if dataset else ())):
         progress.say(line)
-    return write_run(conduct(planned, progress), planned.out)
+    for name, error in planned.failures.items():
+        progress.say(f"Failed: {name}: {error}")
+    results = conduct(planned, progress)
+
+    def save_pictures(folder: Path) -> None:
+        if dataset:
+            examples.save(dataset, results.examples, folder)
+
+    results, folder = write_run(results, planned.out, save_pictures)
+    if any(row.seeds or row.weights for row in results.rows):
+        planned.context.store.note_report(folder)
+    return results, folder
 
 
 def profile(
@@ -102,7 +115,7 @@ def profile_run(
         if planned.rows[1:]:
             raise InputError(f"{model} matches {len(planned.rows)} models. Name one, or put it in a suite.")
         execute(planned, progress)
-        results = collect(planned)
+        results = collect(planned).legible()
     for row in results.rows:
         row.export = None  # it went with the folder
     return results

@@ -20,6 +20,10 @@ class NoSuchModel(InputError):
     """The file, builder, argument or part that a row names does not exist."""
 
 
+class JobFailure(RuntimeError):
+    """A cause of failure that archbench has found itself. The message is whole, and names the remedy."""
+
+
 def require(purpose: str, install: str, *modules: str) -> None:
     """`install` is what to give pip."""
     if missing := [module for module in modules if find_spec(module) is None]:
@@ -36,6 +40,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception in one line, with the last place in the user's own code that it passed through."""
+    if isinstance(error, JobFailure):
+        return str(error)
     own = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

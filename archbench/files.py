@@ -1,11 +1,14 @@
-"""Writing files whole or not at all."""
+"""Writing files whole or not at all, and telling whether they still are."""
 
+import hashlib
+import json
 import os
+import re
 import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
 
 DEFAULT_STORE = Path(".archbench")
 TEMPORARY = ".unfinished-"
+SEAL_BYTES = 32
+HASHES = "hashes.json"
 
 
 @contextmanager
@@ -45,6 +50,53 @@ def remove(path: Path) -> None:
 def write(path: Path, content: str | bytes, *, durable: bool = False) -> None:
     with replacing(path, durable=durable) as temporary:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def is_named_by_hash(path: Path) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{32}", path.stem))
+
+
+def matches_its_name(path: Path) -> bool:
+    return path.is_file() and digest_of(path)[:32] == path.stem
+
+
+def seal_folder(folder: Path) -> None:
+    """Note the hashes of the files that lie directly in it."""
+    hashes = {file.name: digest_of(file) for file in folder.iterdir() if file.is_file()}
+    write(folder / HASHES, json.dumps(hashes))
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether the files that `seal_folder` noted are there and unchanged."""
+    try:
+        hashes = json.loads((folder / HASHES).read_bytes())
+        return all(digest_of(folder / name) == digest for name, digest in hashes.items())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def sealed(content: bytes) -> bytes:
+    """The content, followed by its hash."""
+    return content + hashlib.sha256(content).digest()
+
+
+def unsealed(whole: bytes | memoryview) -> memoryview:
+    """What `sealed` was given. Raises ValueError if any byte has changed since."""
+    content, seal = memoryview(whole)[:-SEAL_BYTES], memoryview(whole)[-SEAL_BYTES:]
+    if hashlib.sha256(content).digest() != seal:
+        raise ValueError("it does not match its hash")
+    return content
+
+
+def mark_used(path: Path) -> None:
+    """`store prune` goes by this time. A file in a shared store may be another user's."""
+    with suppress(OSError):
+        os.utime(path)
 
 
 def lock(path: Path) -> "BaseFileLock":

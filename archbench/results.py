@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from archbench.suite.schema import Budget, Paper, Published, Report
+from archbench.text import legible
 
 FORMAT = 1
 STEPS_TO_BOXES = ("letterbox", "transfer", "forward", "decode", "nms")
@@ -29,6 +30,15 @@ class Ratio(BaseModel):
     ratio: float
     low: float
     high: float
+
+
+class Difference(BaseModel):
+    """A row's mAP less another's. The 95% interval and the p-value cover seeds and test images."""
+
+    difference: float
+    low: float
+    high: float
+    p: float
 
 
 class Layer(BaseModel):
@@ -138,6 +148,7 @@ class Identity(BaseModel):
     batch: int = 1
     pretrained: str | None = None  # the name of the weights that it started from
     trained_elsewhere: bool = False
+    weights: str | None = None  # the file that the row gave
     detects: bool = True
     varied: dict[str, Any] = {}  # its grid values, and the training settings in which rows differ
     previous: str | None = None  # the row that it is one step of an ablation away from
@@ -148,9 +159,12 @@ class RowResult(Quality, Speed, Cost, Identity):
 
     map50_sd: float | None = None
     map50_95_sd: float | None = None
+    seed_image_variance: dict[str, float] = {}  # the part of the variance over seeds that the images cause
+    differences: dict[str, Difference] = {}  # from the baseline row
     latency_ratio: Ratio | None = None
     pipeline_ratio: Ratio | None = None
     test_digest: str | None = None
+    test_images: int | None = None
     export: Export | None = None
     fits_budget: bool | None = None
     run: int = 0  # in a joined report; only the rows of one run were timed in turn
@@ -236,6 +250,14 @@ class Results(BaseModel):
     @property
     def failed(self) -> bool:
         return any(row.errors for row in self.rows)
+
+    def legible(self) -> Self:
+        """With escapes for the bytes of file names that are not UTF-8."""
+        try:
+            self.model_dump_json()
+        except ValueError:
+            return self.model_validate(legible(self.model_dump()))
+        return self
 
     def _repr_html_(self) -> str:
         """How a notebook shows it."""

@@ -52,7 +52,7 @@ def project(tmp_path, monkeypatch, request):
 def cli(project):
     def invoke(*words, code=0):
         result = CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
-        assert result.exit_code == code, result.output
+        assert result.exit_code == code, result.stderr
         result.json = json.loads(result.stdout) if "--json" in words and code != 2 else None
         result.done = [
             line[6:].rpartition(" (")[0] for line in result.stderr.splitlines() if line[:6] == "Done: "

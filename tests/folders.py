@@ -1,6 +1,7 @@
 """Small datasets, written as people have them."""
 
 import subprocess
+import sys
 
 import cv2
 import numpy as np
@@ -94,3 +95,9 @@ def git(*words, cwd=None):
     return subprocess.run(
         ["git", *identity, *words], cwd=cwd, check=True, capture_output=True, text=True
     ).stdout
+
+
+def forget(prefix):
+    """Drop these modules, so that the next import reads their files again."""
+    for name in [name for name in sys.modules if name.startswith(prefix)]:
+        del sys.modules[name]

@@ -196,7 +196,7 @@ def test_the_interval_covers_a_known_map():
 
 def test_pairing_tells_apart_what_two_intervals_cannot():
     ours, theirs = finds(0.7, 0), finds(0.63, 0)
-    low, _ = intervals.of_difference(
+    low, _, _ = intervals.of_difference(
         ours.map50 - theirs.map50, ours.resampled["map50"], theirs.resampled["map50"]
     )
     assert ours.intervals["map50"][0] < theirs.intervals["map50"][1] and low > 0

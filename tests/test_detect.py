@@ -104,6 +104,7 @@ def test_the_pictures_shown_are_those_of_most_disagreement(scenes, tmp_path):
         objects.pictures, objects.labels, objects.boxes, areas_of(objects.boxes), np.ones(len(objects))
     )
     blind = perfect.where(perfect.pictures != 2)
-    first, _ = examples.choose(dataset, {"a": perfect, "b": blind}, 2, tmp_path)
+    first, _ = examples.choose(dataset, {"a": perfect, "b": blind}, 2)
+    examples.save(dataset, [first], tmp_path)
     assert first.name == dataset.splits["test"][2].name and (tmp_path / first.file).is_file()
     assert [mark.right for mark in first.found["a"]] == [True] * len(first.truth) and first.found["b"] == []

@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,8 +15,9 @@ import pytest
 from ruamel.yaml import YAML
 from scipy.stats import trim_mean
 
-from archbench.gate import decision
-from folders import git, put
+from archbench.gate import decision, requirements
+from archbench.gate.checkout import export
+from folders import git, put, voc_object
 
 ROOT = Path(__file__).parents[1]
 
@@ -35,9 +38,17 @@ class Takes(torch.nn.Conv2d):
         clock[0] += self.ms / 1000
         return super().forward(x)
 
-def build():
+def build(more=0):
     print("a builder that prints")
-    return torch.nn.Sequential(Takes(10), Takes({second}))
+    return torch.nn.Sequential(Takes(10 + more), Takes({second}))
+
+class Detector(Takes):
+    def __init__(self, num_classes):
+        super().__init__(10, num_classes)
+
+    def decode(self, maps):
+        clock[0] += ({second}) / 1000
+        return torch.ones(1, 1, 4), maps.mean((2, 3))[:, None].sigmoid()
 """
 
 
@@ -224,6 +235,142 @@ def test_an_editable_install_works_and_an_installed_copy_is_never_a_pass(
     assert (
         "same copy of mine" in row["reasons"][0] if install == "copy" else row["ratio"] == pytest.approx(1.2)
     )
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("{name: M, model: net.py:build, more: 2}", "{name: M, model: net.py:build, more: 13}"),
+        ("{name: Old, model: net.py:build}", "{name: New, model: net.py:build, more: 10}"),
+    ],
+)
+def test_each_side_runs_its_own_row(gate, before, after):
+    gated(f"[{before}]")
+    commit()
+    gated(f"[{after}]")
+    (row,) = gate(code=1)["rows"]
+    assert row["ratio"] == pytest.approx(1.5)
+
+
+@pytest.mark.slow
+def test_a_zoo_model_is_compared_when_its_row_changes(gate):
+    put(Path("parent.yaml"), "conditions: {size: 32, threads: 1, device: cpu}")
+    put(Path("g.yaml"), "extends: parent.yaml\nmodels: [{model: yolov3-tiny, width: 0.1}]\ngate: {macs: 0%}")
+    commit()
+    put(Path("parent.yaml"), "conditions: {size: 64, threads: 1, device: cpu}")
+    (row,) = gate(code=1)["rows"]
+    assert row["macs"]["head"] == 4 * row["macs"]["base"] and row["ratio"]
+
+
+def test_decoding_is_gated_and_a_budget_is_of_the_forward_pass(gate):
+    gated("[net.py:Detector]", "budget: {latency_ms: 11}")
+    commit()
+    net("14")
+    (row,) = gate(code=1)["rows"]
+    assert (
+        row["ratio"] == pytest.approx(1.2)
+        and len(row["reasons"]) == 1
+        and "(decode)" in row["slower_stages_ms"]
+    )
+    net("10 + (typo if isinstance(self, Detector) else 0)")
+    assert "NameError" in gate(code=1)["rows"][0]["reasons"][0]
+
+
+def test_models_are_built_for_the_datasets_classes(gate, project):
+    def labels(count):
+        put(
+            project / "d/a.xml",
+            f"<annotation>{''.join(voc_object(f'c{n}') for n in range(count))}</annotation>",
+        )
+
+    gated("[net.py:Detector]", "data: {path: d}\nbudget: {params: 30}")
+    labels(5)
+    commit()
+    labels(20)
+    assert gate(code=1)["rows"][0]["params"] == {"base": 20, "head": 80}
+    shutil.rmtree(project / "d")
+    assert "List them under `data.classes`" in gate(code=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "same"),
+    [
+        ("requirements.txt", "a==1\nb", "# pinned\nb\na == 1  # for now"),
+        ("requirements/gpu.txt", "a==1", "a==1\n\n"),
+        (
+            "lib/pyproject.toml",
+            "[project]\nversion='3'\ndependencies=['a==1', 'b']",
+            "[project]\ndependencies=['b', 'a==1']",
+        ),
+        (
+            "pyproject.toml",
+            "[tool.poetry.dependencies]\na='==1'",
+            "[tool.poetry.dependencies]\na='==1'\n[tool.ruff]",
+        ),
+        (
+            "uv.lock",
+            "[[package]]\nname='a'\nversion='==1'",
+            "[[package]]\nname='a'\nversion='==1'\n[[package]]\nsource={editable='.'}",
+        ),
+        (
+            "setup.py",
+            "NEEDS = ['a==1']\nsetup(version='3', install_requires=NEEDS)",
+            "NEEDS = ['a==1']\nsetup(install_requires=NEEDS)",
+        ),
+        (
+            "setup.cfg",
+            "[options]\ninstall_requires =\n  a==1",
+            "[options]\ninstall_requires = a==1\nzip_safe = no",
+        ),
+        ("environment.yml", "dependencies:\n  - a==1", "dependencies:  # ours\n  - a==1"),
+    ],
+)
+def test_declared_dependencies(project, tmp_path_factory, name, text, same):
+    git("init")
+    put(project / name, text)
+    commit()
+    trees = export(project, "HEAD", tmp_path_factory.mktemp("base"))
+    for now, expected in ((same, []), (text.replace("==1", "==2"), [name])):
+        put(project / name, now)
+        assert requirements.changed(trees) == expected
+
+
+@pytest.mark.slow
+def test_changed_dependencies_never_pass_unless_the_base_has_its_own(gate, project, tmp_path_factory):
+    net("MS", "from acme_blocks import MS")
+    put(project / "requirements.txt", "acme-blocks==1")
+    commit()
+    put(project / "requirements.txt", "acme-blocks==2")
+    put((ours := tmp_path_factory.mktemp("ours") / "site-packages") / "acme_blocks.py", "MS = 14")
+    venv.create(theirs := tmp_path_factory.mktemp("theirs"), symlinks=True)
+    command = [
+        sys.executable,
+        "-m",
+        "archbench",
+        "gate",
+        "g.yaml",
+        "--base=HEAD",
+        "--json",
+        "--set=gate.seconds=0",
+    ]
+
+    def row(*more):
+        environment = {**os.environ, "PYTHONPATH": str(ours)}
+        done = subprocess.run(
+            [*command, "--on-inconclusive=pass", *more], capture_output=True, env=environment
+        )
+        return done.returncode, json.loads(done.stdout)["rows"][0]
+
+    code, found = row()
+    assert code == 1 and "--base-python" in found["reasons"][0]
+    code, found = row(option := f"--base-python={theirs / 'bin/python'}")
+    assert code == 1 and "Install archbench there too" in found["reasons"][0]
+    (site,) = theirs.glob("lib/*/site-packages")
+    put(site / "below.pth", sysconfig.get_path("purelib"))
+    put(site / "acme_blocks.py", "MS = 10")
+    code, found = row(option)
+    assert code == 1 and found["ratio"] == pytest.approx(1.2)
+    assert row(option, "--limit=25%")[0] == 0
 
 
 def simulate(truth, seed, spread=0.01, most=22):

@@ -111,6 +111,17 @@ def test_the_paired_interval_covers_a_known_ratio_through_drift_bursts_and_outli
     assert np.median([abs(r.ratio - 1.04) for r in ratios]) < 0.004 and drift([a, b]) > 0.05
 
 
+def test_sampling_waits_for_the_end_to_end_time_too():
+    random = np.random.default_rng(0)
+
+    def rounds(noise):
+        turns = {"a": lambda: {"forward": 0.01, "pipeline": 0.02 * random.lognormal(0, noise)}}
+        return sample(turns, 1e9, 0.01)["a"].milliseconds["pipeline"]
+
+    noisy = rounds(0.1)
+    assert len(rounds(0)) == MIN_ROUNDS < len(noisy) and half_width(noisy, noisy) <= 0.01
+
+
 def test_sampling_stops_once_the_interval_is_as_narrow_as_asked():
     random, counts = np.random.default_rng(0), []
     for width in (0.02, 0.005):

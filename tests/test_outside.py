@@ -16,6 +16,7 @@ import folders
 from archbench.models import registry
 from archbench.models.weights import read_weights
 from archbench_zoo import MODELS, Targets
+from folders import forget
 from user_nets import Colours, Guesser
 
 LAYER = "import archbench, torch\n{}\ndef build():\n    return torch.nn.Conv2d(3, {}, 1, bias=False)\n"
@@ -49,8 +50,7 @@ def site(tmp_path_factory, monkeypatch):
     registry.load_plugins.cache_clear()
     for name in MODELS.keys() - known:
         del MODELS[name]
-    for name in [name for name in sys.modules if name.startswith("acme")]:
-        del sys.modules[name]
+    forget("acme")
 
 
 def test_a_module_beside_the_suite_or_installed(cli, suite, project, site):
@@ -66,6 +66,7 @@ def test_a_module_beside_the_suite_or_installed(cli, suite, project, site):
     file = suite("['mine:build', mine.nets:build, acme.nets:build]")
     assert costs(cli, file)[0] == [3, 6, 9] and costs(cli, file)[1] == []
     (site / "acme/parts.py").write_text("A = 2")
+    forget("acme")  # as a new process would
     assert costs(cli, file)[1] == ["cost acme.nets:build"]
     assert "There is no module acme.net." in cli("profile", "acme.net:build", code=2).stderr
 
@@ -88,10 +89,13 @@ def test_registered_names_from_imports_and_plugins(cli, suite, project, site):
 
 
 def test_a_users_backbone_trains_and_keeps_its_own_first_weights(cli, suite, scenes, project):
-    model = archbench.create_model("yolox-m", backbone="nets.py:Pyramid", width=0.5)
+    model = archbench.create_model("yolox-m", backbone="nets.py:Pyramid", width=0.5, strides=[8, 16, 32])
     assert model.backbone.channels == (9, 10, 11) and model.standardise is None
     assert (model.backbone.net.stages[0].weight == 0.25).all()
-    file = suite("[{model: yolov5n, backbone: {model: nets.py:Pyramid, levels: 5}, name: P, size: 64}]")
+    file = suite(
+        "[{model: yolov5n, backbone: {model: nets.py:Pyramid, levels: 5}, strides: [8, 16, 32], "
+        "name: P, size: 64}]"
+    )
     assert scored(cli, file, scenes).done == ["train P", "score P"] and scored(cli, file, scenes).done == []
     (project / "nets.py").write_text(
         (project / "nets.py").read_text().replace("x := stage(x)", "x := -stage(x)")
@@ -107,6 +111,8 @@ def test_a_users_backbone_trains_and_keeps_its_own_first_weights(cli, suite, sce
             "at size 128, 16×16, 8×8, 4×4. It gave (1, 16, 32, 32)",
         ),
         ("{model: yolov3, backbone: nets.py:Pyramid, pretrained: true}", "unknown key `pretrained`"),
+        ("{model: yolov3, backbone: nets.py:Pyramid}", "also returns maps at the strides 4, which no neck"),
+        ("{model: yolov3, backbone: nets.py:Pyramid, strides: [4, 8, 16, 32]}", "`strides` can only be"),
         ("timm:resnet81", "Did you mean 'resnet18'?"),
         ("timm:resnet18.a9_in1k", "timm has no weights"),
         ("timm:vit_tiny_patch16_224", "has no maps at strides 8, 16 and 32"),
@@ -236,6 +242,35 @@ def test_torchvision_detectors_go_through_a_run(cli, suite, scenes, project, mon
     assert results["notes"] == ["B has no class for pedestrian, so its AP there is 0."]
 
 
+@pytest.mark.parametrize("name", TORCHVISION)
+def test_torchvision_detectors_learn_no_background_in_an_ignored_region(name):
+    """With the whole image ignored, the only gradients on class scores are those of the positives."""
+    torch.manual_seed(0)
+    model = archbench.create_model(f"torchvision:{name}", input_size=96)
+    layers = (
+        [model.net.rpn.head.cls_logits, model.net.roi_heads.box_predictor.cls_score]
+        if "faster" in name
+        else [model.net.head.classification_head]
+    )
+    boxes, everywhere = torch.tensor([[[10.0, 20, 70, 80]]] * 2), torch.tensor([[[-9e3, -9e3, 9e3, 9e3]]] * 2)
+
+    def taught(ignored):
+        counts = dict.fromkeys(layers, 0)
+
+        def count(layer, _, logits):
+            logits.register_hook(lambda slope: counts.update({layer: counts[layer] + slope.count_nonzero()}))
+
+        hooks = [layer.register_forward_hook(count) for layer in layers]
+        images = torch.rand(2, 3, 96, 96, generator=torch.Generator().manual_seed(0))
+        model.loss(model(images), Targets(boxes, torch.ones(2, 1, dtype=torch.int64), ignored)).backward()
+        for hook in hooks:
+            hook.remove()
+        return torch.tensor(list(counts.values()))
+
+    excused, plain = taught(everywhere), taught(0 * everywhere)
+    assert (excused > 0).all() and (excused < plain).all()
+
+
 SAVERS = {
     "w.safetensors": lambda model, path: save_file(model.state_dict(), path),
     "w.pt": lambda model, path: torch.save(model.state_dict(), path),
@@ -345,7 +380,7 @@ def test_a_live_module_and_torchs_settings_are_left_as_they_were(project, scenes
 
     model, backbone = Guesser(2), archbench.create_model("nets.py:Pyramid")
     before = state()
-    rows = [model, {"model": "yolov5n", "backbone": backbone, "precision": "bf16"}]
+    rows = [model, {"model": "yolov5n", "backbone": backbone, "strides": [8, 16, 32], "precision": "bf16"}]
     suite = {
         "models": rows,
         "conditions": {"size": 32, "threads": 1},

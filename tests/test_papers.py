@@ -1,6 +1,5 @@
 """`archbench verify`, the papers' suites, and what they need: ablations, seeds, stages."""
 
-import re
 import shutil
 import statistics
 
@@ -12,6 +11,7 @@ import archbench
 from archbench import cost
 from archbench.models.resolve import resolve
 from archbench.runs import collect
+from archbench.runs.store import Store, read_stored
 from archbench.verify import findings
 from archbench_zoo import MODELS, Entry
 
@@ -160,7 +160,10 @@ def test_seeds_give_mean_and_spread_and_keep_what_was_trained(cli, suite, scenes
 
     # Give the three seeds known scores.
     for path, value in zip(sorted((project / ".archbench/score").iterdir()), (0.5, 0.6, 0.8), strict=True):
-        path.write_text(re.sub(r'"map50": [^,]*', f'"map50": {value}', path.read_text(), count=1))
+        stored = read_stored(path)
+        Store(project / ".archbench").write(
+            "score", stored["inputs"], stored["record"] | {"map50": value}, "G"
+        )
     (row,) = cli(*run, "--set", "seeds=3").json["rows"]
     assert (row["map50"], row["map50_sd"]) == pytest.approx((1.9 / 3, statistics.stdev([0.5, 0.6, 0.8])))
     assert "63.33 ± 15.28" in (project / "reports/s/report.md").read_text("utf-8")

@@ -25,8 +25,10 @@ def test_ties_come_from_paired_intervals():
     assert marks(FPS.column(rows)) == marks(MAP50.column(rows)) == ["best", "tied", ""]
 
 
-def test_with_seeds_ties_come_from_the_spread():
-    rows = [row(map50=value, map50_sd=sd) for value, sd in ((0.5, 0.01), (0.485, 0.01), (0.3, 0.125))]
+def test_with_seeds_ties_come_from_the_confidence_interval():
+    rows = [row(map50=value, map50_sd=sd) for value, sd in ((0.5, 0.01), (0.485, 0.01), (0.1, 0.125))]
+    for own in rows:
+        own.seeds *= 3
     column = MAP50.column(rows)
     assert marks(column) == ["best", "tied", ""] and len({len(cell.text) for cell in column.cells}) == 1
 
@@ -62,7 +64,7 @@ def test_the_dataframe_is_unrounded_and_what_was_not_measured_is_nan():
 def test_differences_and_ratios_to_the_baseline():
     made = results(row(ms=20, map50=0.4, params=4_000_000), row("b"))
     frame = archbench.table(made, name="baseline", baseline="b")
-    assert frame.iloc[0, 1:].tolist() == pytest.approx([-10, -10, -10, 2, 2, 2, 2, 2])
+    assert frame.iloc[0, 1:].tolist() == pytest.approx([-10, -10, -10, 0.001, 2, 2, 2, 2, 2])
 
 
 def test_the_suite_chooses_columns_order_and_caption(cli, suite):
@@ -84,11 +86,52 @@ def test_the_suite_chooses_columns_order_and_caption(cli, suite):
 def test_the_sentences():
     rows = [row("A", 40, 0.8, 8_000_000), row("B", 10, 0.795, jitter=0.05), row("C", 5, 0.5, 1_000_000)]
     accurate, fastest, smallest, budget = findings(results(*rows, budget=Budget(latency_ms=25))).sentences
-    assert accurate == "A is the most accurate, at 80.00% mAP@0.5, but its lead over B is within noise."
+    assert (
+        accurate
+        == "No row is clearly the most accurate: A has 80.00% mAP@0.5, but its lead over B is within noise."
+    )
     assert fastest.startswith("C is the fastest") and fastest.endswith("times as fast as B.")
     assert smallest == "C is the smallest, at 1.00 M parameters: 50% fewer than B."
     assert budget == "Within the budget of 25 ms a forward pass, B is the most accurate, at 79.50%."
     assert findings(results(*rows, budget=Budget(params=9))).sentences[-1].endswith(": no row.")
+
+
+@pytest.mark.parametrize(
+    ("rows", "budget", "expected"),
+    [
+        (
+            [row("A", map50=0.6), row("B"), row("C", map50=None)],
+            {},
+            "Of the 2 rows with this figure, A is the most accurate, at 60.00% mAP@0.5: 10.00 points ahead "
+            "of B.",
+        ),
+        (
+            [row("A"), row("B"), row("C", map50=None)],
+            {},
+            "Of the 2 rows with this figure, all of them have 50.00% mAP@0.5.",
+        ),
+        (
+            [row("A", map50=0.6, trained_elsewhere=True), row("B")],
+            {},
+            "ahead of B. A was trained elsewhere, so this compares trainings and not only models.",
+        ),
+        (
+            [row("A", 1, pipeline_ms=None), row("B", 10), row("C", 20)],
+            {},
+            "Of the 2 rows timed from image to boxes, B is the fastest",
+        ),
+        ([row("A", params=2_000_000), row("B", params=2_000_100)], {}, "100 fewer than B."),
+        (
+            [row("A"), row("B", map50=None)],
+            {"params": 10**7},
+            "A is the most accurate of the rows with an mAP, at 50.00%. Also within it, without an mAP: B.",
+        ),
+        ([row("A"), row("B")], {"params": 10**7}, "no row is clearly the most accurate: A, at 50.00%"),
+        ([row("A"), row("B", ms=None)], {"latency_ms": 1}, ": no row that was measured."),
+    ],
+)
+def test_the_sentences_say_what_they_leave_out(rows, budget, expected):
+    assert expected in " ".join(findings(results(*rows, budget=Budget(**budget))).sentences)
 
 
 def test_the_pareto_front():

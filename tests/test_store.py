@@ -157,12 +157,17 @@ def test_listing_and_pruning(cli, run, project):
         "weights/mine.txt",
     ):
         (store / name).touch()
-    assert [kind for kind, _ in listed("list")] == ["leftovers"] * 2 + ["pictures"] + ["score"] * 2 + [
-        "train"
-    ] * 2
+    assert [kind for kind, _ in listed("list")] == [
+        "leftovers",
+        "pictures",
+        *["score"] * 2,
+        *["train"] * 2,
+        "weights",
+    ]
     assert [kind for kind, _ in listed("prune")] == ["pictures"]  # a young leftover may be a running job's
     age("*/*")
-    assert len(listed("prune")) == 2 and (store / "weights/mine.txt").exists()
+    assert len(listed("prune")) == 1 and len(listed("prune", "--kind", "weights")) == 1
+    assert (store / "weights/mine.txt").exists()
 
     assert (
         cli(*run, "--set", "models=[{name: A, model: nets.py:Guesser}]").done == []

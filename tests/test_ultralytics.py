@@ -33,6 +33,24 @@ def test_boxes_and_loss_are_its_own(name):
     torch.testing.assert_close(model.eval().decode(model(pictures)), expected, rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["yolo11n", "yolo26n"])
+def test_it_learns_no_background_in_an_ignored_region(name):
+    torch.manual_seed(0)
+    model, images = archbench.create_model(f"ultralytics:{name}", input_size=64), torch.rand(2, 3, 64, 64)
+    boxes, labels = torch.tensor([[[0.0, 0, 0, 0]], [[8, 16, 40, 56]]]), torch.tensor([[-1], [1]])
+
+    def taught(ignored):
+        outputs = model(images)
+        scores = [outputs[key]["scores"] for key in outputs] if "one2one" in outputs else [outputs["scores"]]
+        slopes = torch.autograd.grad(model.loss(outputs, Targets(boxes, labels, ignored)), scores)
+        return torch.stack([slope.any(1).sum(1) for slope in slopes])
+
+    everywhere = torch.tensor([[[-9e3, -9e3, 9e3, 9e3]]] * 2)
+    empty, with_object = taught(everywhere).T
+    assert (taught(0 * everywhere) == 84).all() and (empty == 0).all()
+    assert (with_object > 0).all() and (with_object <= 10).all()  # its assigner takes the best ten at most
+
+
 def test_trained_scored_and_exported(cli, suite, scenes, project, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(project))
     published = ultralytics.YOLO("yolo11n.yaml")  # as a download would leave it, but with random weights

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from archbench.bars import RichProgress, plain_console
-from archbench.errors import InputError
+from archbench.errors import InputError, JobFailure
 from archbench.progress import Progress
 
 FAILED, BAD_INPUT, UNDECIDED, INTERRUPTED = 1, 2, 3, 130
@@ -42,7 +42,7 @@ def working() -> Iterator[Progress]:
     except InputError as error:
         progress.say(f"Error: {error}")
         raise typer.Exit(BAD_INPUT) from None
-    except OSError as error:  # such as a full disk
+    except (OSError, JobFailure) as error:  # such as a full disk
         progress.say(f"Error: {error}")
         raise typer.Exit(FAILED) from None
     except KeyboardInterrupt:

@@ -41,6 +41,11 @@ def data(
 
         if sheet and sheet.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf"):
             raise InputError(f"--sheet {sheet}: give a file that ends in .png, .jpg or .pdf.")
+        if sheet:
+            from archbench.report.drawing import may_replace
+
+            if not may_replace(sheet):
+                raise InputError(f"{sheet} is not a sheet that archbench wrote. Give --sheet another file.")
         settings = load(suite)[0].data if suite else Data()
         settings = settings.model_copy(update={"format": label_format or settings.format})
         root = demo.drawn(store, progress) if path == "demo" else Path(path).expanduser()

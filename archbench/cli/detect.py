@@ -27,6 +27,15 @@ def detect(
     ] = None,
     nms_iou: Annotated[float, typer.Option(min=0, max=1)] = 0.5,
     max_detections: Annotated[int, typer.Option(min=1)] = 100,
+    bit_depth: Annotated[
+        int | None,
+        typer.Option(
+            min=8,
+            max=16,
+            help="Of the data in 16-bit files.",
+            show_default="as it was trained, or by the pictures",
+        ),
+    ] = None,
     device: Annotated[str, typer.Option(help=DEVICE_HELP)] = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -54,6 +63,7 @@ def detect(
                 arguments=given,
                 names=names,
                 shown_from=threshold if draw else None,
+                bit_depth=bit_depth,
                 advance=advance,
             )
     if as_json:

@@ -32,6 +32,9 @@ def gate(
     on_inconclusive: Annotated[
         Inconclusive | None, typer.Option(help="Exit 0 or 1 when it cannot tell.", show_default="exit 3")
     ] = None,
+    base_python: Annotated[
+        str | None, typer.Option(metavar="PYTHON", help="Of an environment with the base's dependencies.")
+    ] = None,
     device: Annotated[str | None, typer.Option(help=DEVICE_HELP)] = None,
     overrides: Overrides = None,
     out: Annotated[
@@ -48,18 +51,21 @@ def gate(
         from archbench.report.formats.terminal import show
 
         if out:
-            files.check_writable("--out", out)
+            summary.output_folder(out).check()
         given = {"gate.limit": limit, "conditions.device": device}
         changes = [
             *(overrides or ()),
             *(f"{key}={value}" for key, value in given.items() if value is not None),
         ]
-        result = run.gate(suite, base, changes, progress)
+        result = run.gate(suite, base, changes, progress, base_python)
 
         tables, out = summary.tables(result), out or Path(tempfile.mkdtemp(prefix="archbench-gate-"))
-        files.write(out / "gate.json", result.model_dump_json(indent=1))
-        files.write(out / "gate.md", text := markdown.render(tables))
-        files.write(out / "junit.xml", summary.junit(result, inconclusive_fails=on_inconclusive == "fail"))
+        with summary.output_folder(out).writing() as staging:
+            files.write(staging / "gate.json", result.model_dump_json(indent=1))
+            files.write(staging / "gate.md", text := markdown.render(tables))
+            files.write(
+                staging / "junit.xml", summary.junit(result, inconclusive_fails=on_inconclusive == "fail")
+            )
         if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
             with Path(step_summary).open("a", encoding="utf-8") as stream:
                 stream.write(f"\n{text}")

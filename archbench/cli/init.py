@@ -12,6 +12,7 @@ from archbench.report.words import listed
 
 TEMPLATES = ("suite.yaml", "my_backbone.py")
 SCHEMA = "suite.schema.json"
+SCHEMA_TITLE = b'"title": "archbench suite"'  # by which an earlier copy is known
 
 
 def init(
@@ -24,7 +25,10 @@ def init(
     paths = [] if schema else [folder / name for name in TEMPLATES]
     with working():
         files.check_writable("init", folder)
-        if taken := [str(path) for path in paths if path.exists()]:
+        taken = [str(path) for path in paths if path.exists()]
+        if (folder / SCHEMA).exists() and SCHEMA_TITLE not in (folder / SCHEMA).read_bytes():
+            taken.append(str(folder / SCHEMA))
+        if taken:
             raise InputError(f"{' and '.join(taken)} would be overwritten. Give `init` another folder.")
         for path in paths:
             files.write(path, (shipped / "start" / path.name).read_bytes())

@@ -78,11 +78,13 @@ def run(
         if dry_run:
             seconds = estimate(planned, progress)
         else:
-            results = carry_out(planned, progress)
+            results, folder = carry_out(planned, progress)
     if dry_run:
         _show_jobs(planned, seconds, as_json)
-        raise typer.Exit(FAILED if any(subject.error for subject in planned.subjects) else 0)
-    _show_results(results, planned.out, as_json)
+        raise typer.Exit(FAILED if planned.failures else 0)
+    _show_results(results, folder, as_json)
+    if folder != planned.out:
+        progress.say(f"Every row failed, so the earlier report in {planned.out} is left as it was.")
     raise typer.Exit(FAILED if results.failed else 0)
 
 
@@ -92,7 +94,7 @@ def _show_jobs(plan: "Plan", seconds: float, as_json: bool) -> None:
     from archbench.runs.collect import departures
     from archbench.runs.execute import outlook
 
-    errors = {subject.name: subject.error for subject in plan.subjects if subject.error}
+    errors = plan.failures
     if as_json:
         jobs = [
             {"job": job.label, "kind": job.kind, "done": job.record is not None, "seconds": job.seconds}
@@ -103,7 +105,7 @@ def _show_jobs(plan: "Plan", seconds: float, as_json: bool) -> None:
     times = [
         Cell("in the store", absent=True) if job.record else Cell(duration(job.seconds)) for job in plan.jobs
     ]
-    notes = [*departures(plan), *(f"{name} cannot be built: {error}" for name, error in errors.items())]
+    notes = [*departures(plan), *(f"{name} fails: {error}" for name, error in errors.items())]
     columns = [text_column("Job", (job.label for job in plan.jobs)), Column("Estimate", times)]
     show(Table("Jobs", columns, [*notes, outlook(plan, seconds)]), plain_console())
 

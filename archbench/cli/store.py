@@ -36,11 +36,13 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Free space. Without options, only caches and leftovers go, and no result."""
-    with working():
+    with working() as progress:
         from archbench.runs import inventory
 
         kinds = [name.strip() for given in kind or () for name in given.split(",")]
-        items = inventory.prune(store, kinds, unused_for, dry=dry_run)
+        items, reports = inventory.prune(store, kinds, unused_for, dry=dry_run)
+        for folder in reports:
+            progress.say(f"Kept the weights that the report in {folder} names. Delete it to let them go.")
     _show("Would remove" if dry_run else "Removed", items, as_json)
 
 

@@ -23,20 +23,27 @@ def count(
     On the device "meta" only shapes are worked out, which suits a model whose path depends on no value.
     """
     picture = torch.rand(1, channels, size, size, generator=torch.Generator().manual_seed(0)).to(device)
-    model = build().to(device).eval()
+
+    def ready() -> nn.Module:
+        model = build()
+        model.to(device)
+        model.eval()  # its own `train` may return nothing
+        return model
+
+    model = ready()
     params = _parameters(model)
     # The counter follows modules through autograd, and trips over a view of a parameter without it.
     for parameter in model.parameters():
         parameter.requires_grad_(False)
     breakdown = Breakdown(model)
-    macs, uncounted = count_macs(model, picture, breakdown)
+    macs, uncounted = count_macs(model, picture.clone(), breakdown)
     counters: dict[str, int | None] = {}
     errors = {}
     for name, counter in COUNTERS.items():
         if name in skipped:
             continue
         try:
-            counters[name] = counter(build().to(device).eval(), picture)
+            counters[name] = counter(ready(), picture.clone())
         except Exception as error:
             counters[name], errors[name] = None, describe(error)
     return Cost(

@@ -69,12 +69,12 @@ class _Recorder(TorchDispatchMode):
 
 @contextmanager
 def _unfused() -> Iterator[None]:
-    """Fused attention and oneDNN's recurrent kernel hide their matrix products from the counter."""
+    """Fused attention, oneDNN's recurrent kernel and TorchScript's fusions hide products from the counter."""
     fast_path, onednn = torch.backends.mha.get_fastpath_enabled(), torch.backends.mkldnn.enabled
     torch.backends.mha.set_fastpath_enabled(False)
     torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
     try:
-        with sdpa_kernel(SDPBackend.MATH):
+        with sdpa_kernel(SDPBackend.MATH), torch.jit.optimized_execution(False):
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)

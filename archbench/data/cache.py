@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,7 @@ from archbench.boxes import Picture
 from archbench.data.dataset import Sample
 from archbench.data.letterbox import Sides, halved, halvings
 
-FORMAT = 1
+FORMAT = 2
 DISK_SHARE = 0.25  # of the free space, at most
 AT_ONCE = 64
 
@@ -30,6 +29,7 @@ class PictureCache:
     def __init__(self, samples: Sequence[Sample], reach: float, folder: Path, most_bytes: int) -> None:
         self._places: dict[int, tuple[int, Sides]] = {}  # by a sample's number
         self._samples, self.size = [], 0
+        self._checked = False  # against its hash; once is enough for all workers
         key = hashlib.sha256(f"{FORMAT} {cv2.__version__}".encode())
         for sample in samples:
             width, height = (math.ceil(side * reach / max(sample.size)) + 1 for side in sample.size)
@@ -39,37 +39,47 @@ class PictureCache:
             self._places[sample.number] = self.size, sides
             self._samples.append(sample)
             self.size += 3 * math.prod(sides)
-            key.update(f"{sample.digest} {sample.upright} {sides}".encode())
+            key.update(f"{sample.pixels_key} {sides}".encode())
         self.file = folder / f"{key.hexdigest()[:32]}.pixels"
 
     def fill(self) -> None:
         with files.lock(self.file):
-            if self._samples and not self.file.exists():
+            if self._samples and not len(self._pixels):
                 self._write()
-        self.__dict__.pop("_pixels", None)
+                self._checked = True
+                del self._pixels
 
     def _write(self) -> None:
         def decoded(sample: Sample) -> Picture:
             return halved(sample.picture(checked=True), self._places[sample.number][1])
 
         room = DISK_SHARE * shutil.disk_usage(self.file.parent).free
+        groups = (self._samples[first : first + AT_ONCE] for first in range(0, len(self._samples), AT_ONCE))
+        seal = hashlib.sha256()
         with (
             files.replacing(self.file, durable=True) as temporary,
             temporary.open("wb") as stream,
             ThreadPoolExecutor() as pool,
         ):
-            for first in range(0, len(self._samples), AT_ONCE):
-                for picture in pool.map(decoded, self._samples[first : first + AT_ONCE]):
-                    if stream.tell() + picture.nbytes > room:
-                        return
-                    stream.write(np.ascontiguousarray(picture).data)
+            for picture in (picture for group in groups for picture in pool.map(decoded, group)):
+                if stream.tell() + picture.nbytes > room:
+                    break
+                stream.write(pixels := np.ascontiguousarray(picture).data)
+                seal.update(pixels)
+            stream.write(seal.digest())
 
     @cached_property
     def _pixels(self) -> Any:
-        if not (self.file.exists() and self.file.stat().st_size):
+        """Nothing, if the file is missing or damaged."""
+        try:
+            whole = np.asarray(np.memmap(self.file, np.uint8, "r"))
+            if not self._checked:
+                files.unsealed(whole.data)
+        except (FileNotFoundError, ValueError):
             return ()
-        os.utime(self.file)  # for pruning
-        return np.asarray(np.memmap(self.file, np.uint8, "r"))
+        self._checked = True
+        files.mark_used(self.file)
+        return whole[: -files.SEAL_BYTES]
 
     def __call__(self, sample: Sample) -> Picture:
         start, (width, height) = self._places.get(sample.number, (len(self._pixels), sample.size))

@@ -23,6 +23,8 @@ class Sample(NamedTuple):
     upright: bool  # whether the boxes were drawn on the picture as its EXIF orientation turns it
     objects: Objects  # of the whole dataset
     number: int  # its place there
+    look: bytes = b""  # by which a copy of it is known
+    bits: int = 16  # that the data uses, if the file has 16
 
     @property
     def path(self) -> Path:
@@ -34,7 +36,13 @@ class Sample(NamedTuple):
 
     def picture(self, *, checked: bool = False) -> Picture:
         """What is stored under the dataset's digest must be `checked` to be that picture still."""
-        return read_picture(self.path, upright=self.upright, digest=self.digest if checked else None)
+        digest = self.digest if checked else None
+        return read_picture(self.path, upright=self.upright, digest=digest, bits=self.bits)
+
+    @property
+    def pixels_key(self) -> tuple[str | int, ...]:
+        """All that decides its decoded pixels."""
+        return (self.digest, self.upright) if self.bits == 16 else (self.digest, self.upright, self.bits)
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,8 @@ class Dataset:
     objects: Objects
     written: Written
     numbers: Mapping[str, int]  # the class of each case-folded name, the labels' own and the suite's
+    declares_order: bool  # whether the labels or the suite number the classes, and not the alphabet
+    bit_depth: int | None  # of the data in its 16-bit files, if it has any
 
     @property
     def entries(self) -> int:
@@ -64,9 +74,7 @@ class Dataset:
 
     def digest(self, split: str) -> str:
         """Changes with any pixel or label of the split, and not with where the files lie."""
-        content = hashlib.sha256(
-            repr([(sample.digest, sample.upright) for sample in self.splits[split]]).encode()
-        )
+        content = hashlib.sha256(repr([sample.pixels_key for sample in self.splits[split]]).encode())
         objects = self.objects_of(split)
         for column in fields(objects):
             content.update(getattr(objects, column.name).tobytes())

@@ -10,6 +10,7 @@ from archbench.boxes import PLAIN, Floats, Objects, areas_of
 from archbench.data import pictures
 from archbench.data.classes import classify
 from archbench.data.dataset import Dataset, Sample
+from archbench.data.depth import bit_depth, refuse_mixed_depths
 from archbench.data.known import KNOWN
 from archbench.data.problems import UNREADABLE
 from archbench.data.recognise import read_written
@@ -37,6 +38,8 @@ def open_dataset(
     facts = check_pictures(written, cache, advance)
     written.refuse_unreadable()
     settings, intended = settings_for(written, settings, otherwise)
+    if settings.bit_depth is None:
+        refuse_mixed_depths(facts, "`data.bit_depth`")
     dataset = assemble(written, facts, settings)
     if shortage := why_too_small(dataset):
         raise InputError("\n  ".join([f"{path}: {shortage}", *dataset.problems.lines()]))
@@ -46,7 +49,7 @@ def open_dataset(
 def settings_for(written: Written, settings: Data, otherwise: Data | None = None) -> tuple[Data, bool]:
     """Another dataset than `settings` name gets `otherwise`, or its own classes and the default split."""
     intended = settings.dataset is None or KNOWN[settings.dataset].is_it(written.format, written.spellings)
-    return settings if intended else otherwise or Data(), intended
+    return settings if intended else otherwise or Data(bit_depth=settings.bit_depth), intended
 
 
 def check_pictures(written: Written, cache: Path | None, advance: Advance) -> list[pictures.Facts | None]:
@@ -85,14 +88,38 @@ def assemble(written: Written, facts: Sequence[pictures.Facts | None], settings:
             )
     objects = objects.where(np.flatnonzero(sizes[objects.pictures, 0]))
     objects = _inside(written, objects.scaled(sizes) if written.in_fractions else objects, sizes)
+    bits = settings.bit_depth or bit_depth(facts)
     samples = [
-        Sample(entry.name, root, entry.picture or "", known.digest, *shapes[n], objects, n)
+        Sample(
+            entry.name,
+            root,
+            entry.picture or "",
+            known.digest,
+            *shapes[n],
+            objects,
+            n,
+            known.look,
+            bits if known.peak else 16,
+        )
         for n, (entry, known) in enumerate(zip(entries, facts, strict=True))
         if known
     ]
+    scaled = (sample.file for sample in samples if sample.bits < 16)
+    written.problems.add_each(f"16-bit pictures whose data has {bits} bits, scaled from those", scaled)
     splits, method = divide(samples, written.lists, settings.split, written.problems)
+    ordered = bool(settings.classes or written.numbers) or classes == tuple(map(str, range(len(classes))))
     return Dataset(
-        root.name, written.format, classes, splits, method, written.problems, objects, written, numbers
+        root.name,
+        written.format,
+        classes,
+        splits,
+        method,
+        written.problems,
+        objects,
+        written,
+        numbers,
+        ordered or len(classes) == 1,
+        bits if any(known and known.peak for known in facts) else None,
     )
 
 

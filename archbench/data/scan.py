@@ -64,7 +64,7 @@ class Scanner:
             }
             if index and good.keys() != known.keys():
                 with suppress(OSError):  # without it, the next check only takes longer
-                    files.write(index, msgspec.msgpack.encode(good))
+                    files.write(index, files.sealed(msgspec.msgpack.encode(good)))
         return outcomes
 
     def _index(self, read: Callable[[bytes], Any]) -> Path | None:
@@ -78,8 +78,9 @@ class Scanner:
 
 def _recall(index: Path | None, kind: type[Outcome]) -> dict[bytes, Outcome]:
     try:
-        return msgspec.msgpack.decode(index.read_bytes(), type=dict[bytes, kind]) if index else {}  # type: ignore[valid-type]
-    except (OSError, msgspec.DecodeError):
+        shape = dict[bytes, kind]  # type: ignore[valid-type]
+        return msgspec.msgpack.decode(files.unsealed(index.read_bytes()), type=shape) if index else {}
+    except (OSError, ValueError):
         return {}
 
 

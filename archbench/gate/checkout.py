@@ -16,6 +16,7 @@ class Trees:
     base: Path
     commit: str
     tracked: frozenset[str]  # the Python files of either
+    files: frozenset[str]  # of either, but for those that git ignores
 
     def in_base(self, path: Path) -> Path:
         """The counterpart of a path in the working tree. Any other path stays."""
@@ -58,7 +59,14 @@ def export(folder: Path, revision: str, scratch: Path) -> Trees:
     base = scratch.resolve() / (head.name or "base")
     _export(head, commit, base, scratch.resolve() / "index")
     files = [*_listed(head, "ls-files", "-z"), *_listed(head, "ls-tree", "-rz", "--name-only", commit)]
-    return Trees(head, base, commit, frozenset(name for name in files if name.endswith(".py")))
+    new = _listed(head, "ls-files", "-z", "--others", "--exclude-standard")
+    return Trees(
+        head,
+        base,
+        commit,
+        frozenset(name for name in files if name.endswith(".py")),
+        frozenset([*files, *new]),
+    )
 
 
 def _export(repository: Path, commit: str, target: Path, index: Path) -> None:

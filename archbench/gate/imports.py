@@ -51,8 +51,11 @@ class Redirect:
         raise ModuleNotFoundError(f"No module named {name!r} in the base revision", name=name)
 
 
-def strays(modules: Iterable[ModuleType], trees: Trees, own: Path) -> list[str]:
-    """Modules of the repository that came from elsewhere than `own`, the side's tree."""
+def strays(modules: Iterable[ModuleType], trees: Trees, own: Path, *, copies: bool = False) -> list[str]:
+    """Modules of the repository that came from elsewhere than `own`, the side's tree.
+
+    With `copies`, a module may be installed if it has the content of the tree's file.
+    """
     # As they would be imported from the top, or from a folder such as src/.
     names = {*trees.tracked, *(name.partition("/")[2] for name in trees.tracked if name.count("/") > 1)}
     found = []
@@ -66,5 +69,8 @@ def strays(modules: Iterable[ModuleType], trees: Trees, own: Path) -> list[str]:
             real.is_relative_to(trees.head) and real.relative_to(trees.head).as_posix() in trees.tracked
         )
         if not at_home and (in_other or f"{stem}.py" in names or f"{stem}/__init__.py" in names):
-            found.append(f"{name} ({real})")
+            endings = (f"/{stem}.py", f"/{stem}/__init__.py")
+            originals = [own / file for file in trees.tracked if copies and f"/{file}".endswith(endings)]
+            if not any(file.is_file() and file.read_bytes() == real.read_bytes() for file in originals):
+                found.append(f"{name} ({real})")
     return found

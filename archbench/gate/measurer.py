@@ -5,7 +5,7 @@ import random
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,58 +13,66 @@ from typing import Any
 import torch
 
 from archbench.cost.counters import COUNTERS
-from archbench.errors import InputError
+from archbench.errors import InputError, JobFailure
 from archbench.gate.imports import strays
-from archbench.gate.worker import Order, Side
+from archbench.gate.worker import Order
 from archbench.installed import is_library
 from archbench.latency.sampler import HANDOVER_SECONDS, refilled, warm_up
-from archbench.models.resolve import imported, resolve
 from archbench.models.source import DEFAULT_CLASSES
 from archbench.runs.context import describe_conditions
 from archbench.runs.fitting import obstacle
-from archbench.runs.rows import Subject
+from archbench.runs.rows import Roster
 from archbench.runs.workshop import Workshop
 from archbench.runtimes.footprint import footprint
 from archbench.runtimes.machine import Machine
-from archbench.runtimes.support import EXPORTED, check_installed
+from archbench.runtimes.support import check_installed
+from archbench.suite.origin import Origin
+
+DATA_KEYS = ("weights", "names")
+
+
+@dataclass
+class _Relocated(Origin):
+    """A suite's paths, in the tree of one side."""
+
+    order: Order = field(kw_only=True)
+
+    def path(self, given: str, *key: str | int) -> Path:
+        path = self.order.cwd / super().path(given, *key)
+        moved = self.order.trees.in_base(path) if self.order.side == "base" else path
+        # Weights that git neither tracks nor ignores are only in the working tree.
+        return path if key[-1] in DATA_KEYS and not moved.exists() else moved
 
 
 class Measurer:
-    def __init__(self, order: Order, side: Side) -> None:
-        self.order, row = order, order.row
-        self.tree = order.trees.base if side == "base" else order.trees.head
-        self.machine = Machine.choose(order.suite.conditions)
+    """It builds its row as a run does."""
+
+    def __init__(self, order: Order) -> None:
+        self.order, row, suite, origin = order, order.row, order.revision.suite, order.revision.origin
+        self.suite, self.tree = suite, order.trees.base if order.side == "base" else order.trees.head
+        self.machine = Machine.choose(suite.conditions)
         self._settings = ExitStack()
         self._settings.enter_context(self.machine.settings())
         self._padding = _shift_memory()
-
-        def locate(key: str, path: str) -> Path:
-            file = order.folders.get(key, order.folders["model"]) / Path(path).expanduser()
-            return order.trees.in_base(file) if side == "base" else file
-
-        if reason := obstacle(row, self.machine.device.type, order.suite):
+        if reason := obstacle(row, self.machine.device.type, suite):
             raise InputError(reason)
         check_installed(row.runtime, row.precision, self.machine.device.type)
-        classes = len(order.suite.data.classes or ()) or DEFAULT_CLASSES
-        registered = imported(locate("imports", file) for file in order.suite.imports)
-        source = resolve(row.model, row.arguments, locate, registered)
-        source = replace(source.offered(num_classes=classes, input_size=row.size), single_use=True)
-        self.subject = Subject(row, source, row.size, classes, not_detector="only its forward pass is timed")
+        roster = Roster(_Relocated(origin.file, origin.spots, order=order), suite.imports, only_timed=True)
+        (self.subject,) = roster.subjects([row], order.revision.classes or DEFAULT_CLASSES)
+        if self.subject.error:
+            raise JobFailure(self.subject.error)
 
     def describe(self) -> dict[str, Any]:
         """Once for each side: its cost, and whether its code is this side's own."""
-        subject = self.subject
-        subject.source = replace(subject.source, single_use=False)
-        subject.examine()
-        if subject.error:
-            raise RuntimeError(subject.error)
+        subject, order = self.subject, self.order
         cost = subject.cost(skipped=COUNTERS)
         self.load()
         modules = [
             *sys.modules.values(),
             *(m for part in subject.source.parts if part.file for m in part.file.modules),
         ]
-        if found := strays(filter(None, modules), self.order.trees, self.tree):
+        has_own_packages = bool(order.python) and order.side == "base"
+        if found := strays(filter(None, modules), order.trees, self.tree, copies=has_own_packages):
             raise RuntimeError(
                 f"both sides would import the same copy of {found[0]}. Uninstall that copy, or install this "
                 "repository with `pip install -e`"
@@ -75,17 +83,15 @@ class Measurer:
             "macs": cost.macs,
             "memory_mb": (peak := footprint(self.prepared, self.pictures).peak) and peak / 1e6,
             "own_code": home.is_relative_to(self.tree) and not is_library(home),
-            "from_library": subject.source.from_library,
-            "conditions": describe_conditions(self.order.suite, self.machine, [subject]),
+            "from_library": subject.source.from_library or (bool(order.python) and is_library(home)),
+            "decodes": subject.detector,
+            "broken": subject.not_detector if subject.is_broken else None,
+            "conditions": describe_conditions(self.suite, self.machine, [subject]),
         }
 
     def load(self) -> None:
-        subject, suite = self.subject, self.order.suite
-        if suite.gate.metric == "pipeline":
-            subject.not_detector = None
-        if suite.gate.metric == "pipeline" or subject.row.runtime in EXPORTED:  # whose key is its identity
-            subject.examine()
-        entered = Workshop(suite, self.machine, self.order.exports).contender(subject, subject.build, False)
+        subject, workshop = self.subject, Workshop(self.suite, self.machine, self.order.exports)
+        entered = workshop.contender(subject, subject.build, bool(subject.ready))
         self.prepared, self.pictures = entered.load(), entered.pictures
         self._settings.enter_context(self.machine.settings())  # again, in case a builder has changed one
         gc.freeze()
@@ -94,17 +100,22 @@ class Measurer:
     def warm(self) -> None:
         warm_up(partial(self.prepared.time, self.pictures))
 
-    def turn(self) -> float:
-        """Seconds."""
+    def turn(self) -> tuple[float, float]:
+        """The seconds that the gate compares, and those that a budget limits."""
         gc.collect(0)
         seconds = refilled(partial(self.prepared.time, self.pictures), HANDOVER_SECONDS)()
-        return seconds.get(self.order.suite.gate.metric, seconds["forward"])
+        if self.order.metric == "model":
+            return seconds["forward"] + seconds.get("decode", 0), seconds["forward"]
+        return (seconds.get(self.order.metric, seconds["forward"]),) * 2
 
     def layers(self) -> Mapping[str, float]:
         self.turn()
         seconds = self.prepared.time_layers(self.pictures)
         steps = self.prepared.time(self.pictures) if self.prepared.suppression else {}
-        return seconds | {f"({step})": steps[step] for step in steps.keys() - {"forward", "pipeline"}}
+        gated = {"model": ["decode"], "forward": []}.get(
+            self.order.metric, steps.keys() - {"forward", "pipeline"}
+        )
+        return seconds | {f"({step})": steps[step] for step in gated if steps}
 
 
 def _shift_memory() -> list[Any]:

@@ -1,54 +1,73 @@
 """A whole suite through the gate."""
 
+import shutil
+import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from archbench.errors import InputError, suggest
-from archbench.gate import decision
-from archbench.gate.checkout import Trees, export
+from archbench.gate import decision, requirements, sides
+from archbench.gate.checkout import export
 from archbench.gate.outcome import GateResult, GateRow
 from archbench.gate.trial import Trial
 from archbench.gate.worker import Order
 from archbench.latency.watch import HostWatch
 from archbench.progress import Progress
+from archbench.report.words import listed
 from archbench.suite.load import load
-from archbench.suite.origin import Origin
-from archbench.suite.rows import Entry, expand, is_pattern
-from archbench.suite.schema import NO_MODEL, Budget, Limits, Suite
+from archbench.suite.rows import Entry
+from archbench.suite.schema import Budget, Limits, Suite
+from archbench.text import legible
 
 
-def gate(source: str, base: str, overrides: Sequence[str], progress: Progress) -> GateResult:
+def gate(
+    source: str, base: str, overrides: Sequence[str], progress: Progress, base_python: str | None = None
+) -> GateResult:
     suite, origin = load(source, overrides)
-    entries = _rows(suite, origin)
-    known = {name for entry in entries for name in (entry.name, entry.label)}
+    head = sides.head_revision(suite, origin)
+    known = {name for entry in head.rows for name in (entry.name, entry.label)}
     for name in suite.gate.models.keys() - known:
         raise InputError(
             f"{origin.place('gate', 'models', name)}: there is no row {name!r}. {suggest(name, known)}"
         )
-
+    python = base_python and _interpreter(base_python)
     rows: list[GateRow] = []
     conditions: dict[str, Any] = {}
     with tempfile.TemporaryDirectory(prefix="archbench-base-") as scratch:
         trees = export(Path(source).parent if Path(source).is_file() else Path(), base, Path(scratch))
+        earlier = sides.base_revision(head, trees, overrides)
+        paired = sides.pairs(head, earlier) if earlier else {}
+        undecidable = [] if python else requirements.changed(trees)
         watch = HostWatch(0)
-        for entry in entries:
-            keys = {**entry.keys, "imports": ("imports",)}
-            folders = {name: origin.folder(*key).resolve() for name, key in keys.items()}
-            order = Order(trees, suite, entry, folders, Path(scratch, ".exports"), Path.cwd())
+        for entry in head.rows:
+            now = Order(
+                "head",
+                trees,
+                head,
+                entry,
+                suite.gate.metric,
+                Path(scratch, ".exports"),
+                Path.cwd(),
+                python and sys.executable,
+            )
+            # A row that the base's suite lacks is tried on the base's code all the same.
+            before = replace(now, side="base", python=python)
+            if earlier and entry.name in paired:
+                before = replace(before, revision=earlier, row=paired[entry.name])
             with progress.task(entry.name) as advance:
-                trial = Trial(order, *_limits(suite, entry), advance)
-                try:
-                    rows.append(trial.run())
-                except InputError as error:
-                    raise InputError(f"{origin.place(*entry.key, 'model')}: {error}") from None
+                is_new = earlier is not None and entry.name not in paired
+                trial = Trial({"base": before, "head": now}, *_limits(suite, entry), advance, is_new=is_new)
+                rows.append(trial.run())
+            if undecidable:
+                _fail_for_dependencies(rows[-1], undecidable)
             conditions = conditions or trial.facts.get("head", {}).get("conditions", {})
             progress.say(f"{entry.name}: {rows[-1].verdict}")
         watch.threads = conditions.get("threads", 0)
-        rows += _gone(trees, origin, overrides, {entry.name for entry in entries})
-
+    gone = (row for row in (earlier.rows if earlier else ()) if row not in paired.values())
+    rows += [GateRow(name=row.name, verdict="gone", reasons=["The suite no longer has it."]) for row in gone]
     verdicts = [row.verdict for row in rows if row.verdict in ("pass", "fail", "inconclusive")]
     warnings = watch.warnings()
     if all(row.verdict == "skipped" for row in rows):
@@ -58,7 +77,7 @@ def gate(source: str, base: str, overrides: Sequence[str], progress: Progress) -
         )
     if not verdicts:
         warnings.append("No model is in both revisions, so nothing was compared.")
-    return GateResult(
+    result = GateResult(
         verdict=decision.worst(verdicts or ["inconclusive"]),
         base=base,
         commit=trees.commit,
@@ -67,20 +86,27 @@ def gate(source: str, base: str, overrides: Sequence[str], progress: Progress) -
         warnings=warnings,
         rows=rows,
     )
+    return GateResult.model_validate(legible(result.model_dump()))
 
 
-def _rows(suite: Suite, origin: Origin) -> list[Entry]:
-    """Models are timed with the weights that their builders give them."""
+def _interpreter(given: str) -> str:
+    """Not resolved, since an environment's Python is a link to the one that it was made from."""
+    if not (found := shutil.which(Path(given).expanduser() if given.startswith("~") else given)):
+        raise InputError(
+            f"--base-python: there is no program {given}. Give the Python of the base's environment."
+        )
+    return str(Path(found).absolute())
 
-    def matching(pattern: str, settings: Mapping[str, Any]) -> list[str] | None:
-        if not is_pattern(pattern):
-            return None
-        from archbench.models import registry  # which imports torch
 
-        return registry.matching(pattern, settings)
-
-    entries = [row for row in expand(suite, origin, matching) if row.model != NO_MODEL]
-    return [replace(row, weights=None, detections=None) for row in entries]
+def _fail_for_dependencies(row: GateRow, files: Sequence[str]) -> None:
+    """It is no inconclusive verdict, which a workflow may let through: more time would not settle it."""
+    if row.verdict != "new":
+        row.verdict = "fail"
+        row.reasons.append(
+            f"The dependencies in {listed(files)} have changed, and both sides ran the installed ones, so a "
+            "slowdown from that would not show. Install the base's in an environment of its own, and give "
+            "--base-python."
+        )
 
 
 def _limits(suite: Suite, entry: Entry) -> tuple[Limits, Budget]:
@@ -94,15 +120,3 @@ def _limits(suite: Suite, entry: Entry) -> tuple[Limits, Budget]:
         }
         budget |= layer.budget.model_dump(exclude_none=True)
     return Limits.model_construct(**limits), Budget(**budget)
-
-
-def _gone(trees: Trees, origin: Origin, overrides: Sequence[str], present: set[str]) -> list[GateRow]:
-    """The rows that the base revision's own copy of the suite had. One that cannot be read has none."""
-    try:
-        earlier = _rows(*load(trees.in_base(origin.file), overrides)) if origin.file else []
-    except InputError:
-        return []
-    reasons = ["The suite no longer has it."]
-    return [
-        GateRow(name=row.name, verdict="gone", reasons=reasons) for row in earlier if row.name not in present
-    ]

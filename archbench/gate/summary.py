@@ -1,13 +1,30 @@
 """The gate's result as tables, and as JUnit XML."""
 
 import re
+from contextlib import suppress
+from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from archbench.gate.outcome import Count, GateResult, GateRow
+from archbench.outputs import OutputFolder
 from archbench.report.blocks import Cell, Column, Table, text_column
 
-METRICS = {"forward": "the forward pass", "pipeline": "picture to boxes"}
+METRICS = {
+    "model": "the forward pass and any decoding",
+    "forward": "the forward pass",
+    "pipeline": "picture to boxes",
+}
 ABSENT = Cell("none", absent=True)
+
+
+def output_folder(path: Path) -> OutputFolder:
+    def unlisted(folder: Path) -> set[str] | None:
+        with suppress(OSError, ValueError):
+            GateResult.model_validate_json((folder / "gate.json").read_bytes())
+            return {"gate.json"}
+        return None
+
+    return OutputFolder(path, "gate", ("gate.json", "gate.md", "junit.xml").__contains__, unlisted)
 
 
 def _ms(value: float | None) -> Cell:

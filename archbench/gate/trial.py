@@ -22,11 +22,15 @@ WHOSE = {"base": "the base revision", "head": "the working tree"}
 
 
 class Trial:
-    def __init__(self, order: Order, limits: Limits, budget: Budget, advance: Advance) -> None:
+    def __init__(
+        self, orders: Mapping[Side, Order], limits: Limits, budget: Budget, advance: Advance, *, is_new: bool
+    ) -> None:
+        """`is_new` is a row that the base's suite lacks, so that its code there may fail in any way."""
         assert limits.limit is not None
-        self.order, self.limits, self.budget, self.advance = order, limits, budget, advance
+        self.orders, self.limits, self.budget, self.advance = orders, limits, budget, advance
+        self.is_new = is_new
         self.limit = 1 + limits.limit
-        self.row = GateRow(name=order.row.name, verdict="inconclusive")
+        self.row = GateRow(name=orders["head"].row.name, verdict="inconclusive")
         self.facts: dict[Side, dict[str, Any]] = {}
         self._chance = random.Random()
 
@@ -52,12 +56,14 @@ class Trial:
             return
         head, base = self.facts["head"], self.facts.get("base", {})
         row.params, row.macs = (Count(base=base.get(key), head=head[key]) for key in ("params", "macs"))
-        if not head["from_library"] and not (head["own_code"] and base.get("own_code", True)):
+        if not all(facts["from_library"] or facts["own_code"] for facts in self.facts.values()):
             raise Failure(
                 "base", "crash", "both sides would run the same file, which git does not track here"
             )
 
-        compared = bool(base and head["own_code"])
+        if base.get("decodes") and head["broken"]:
+            raise Failure("head", "crash", head["broken"])
+        compared = bool(base) and (head["own_code"] or self._differs())
         verdicts: list[decision.Verdict] = ["fail"] if self._breaks_exact_limits() else []
         if compared or self.budget.latency_ms:
             verdicts += self._sample(SIDES if compared else SIDES[1:])
@@ -68,6 +74,19 @@ class Trial:
                 "It is installed, so no revision changes it." if base else "The base revision lacks it."
             )
 
+    def _differs(self) -> bool:
+        """Whether a model of the same installed code may take another time on the two sides."""
+        base, head = (
+            [
+                *order.revision.settings(order.row),
+                self.facts[side]["params"],
+                self.facts[side]["macs"],
+                order.python,
+            ]
+            for side, order in self.orders.items()
+        )
+        return base != head
+
     def _describe(self) -> dict[Side, Failure]:
         """Fills `facts`, and returns the sides that lack the model."""
         absent = {}
@@ -76,7 +95,7 @@ class Trial:
                 try:
                     self.facts[side] = worker.receive()
                 except Failure as failure:
-                    if failure.kind != "absent":
+                    if failure.kind != "absent" and not (side == "base" and self.is_new):
                         raise
                     absent[side] = failure
         return absent
@@ -98,18 +117,20 @@ class Trial:
         return bool(reasons)
 
     def _sample(self, sides: Sequence[Side]) -> list[decision.Verdict]:
-        row, allowed = self.row, self.order.suite.gate.seconds
+        row, allowed = self.row, self.orders["head"].revision.suite.gate.seconds
         ratios: list[float] = []
+        budgeted: list[float] = []
         medians: dict[Side, list[float]] = {side: [] for side in sides}
         series = [(ratios, self.limit)] if sides[1:] else []
-        series += [(medians["head"], self.budget.latency_ms)] if self.budget.latency_ms else []
+        series += [(budgeted, self.budget.latency_ms)] if self.budget.latency_ms else []
         start, count = time.monotonic(), 0
         while not count or not decision.is_over(series, int(allowed * count / (time.monotonic() - start))):
             self.advance(
                 min(1, (time.monotonic() - start) / max(allowed, 1)), f"processes a side: {count + 1}"
             )
             rounds = self._rounds(sides, "turn", PAIR_SECONDS, FEWEST_ROUNDS)
-            samples = {side: [1000 * seconds for seconds in rounds[side]] for side in sides}
+            samples = {side: [1000 * seconds for seconds, _ in rounds[side]] for side in sides}
+            budgeted.append(1000 * statistics.median(seconds for _, seconds in rounds["head"]))
             row.samples_ms.append({side: [round(ms, 6) for ms in own] for side, own in samples.items()})
             for side in sides:
                 medians[side].append(statistics.median(samples[side]))
@@ -136,7 +157,7 @@ class Trial:
                     "Its interval holds the limit. Raise gate.seconds, or use a quieter machine."
                 )
         if self.budget.latency_ms and verdicts[-1] != "pass":
-            _, low, high = decision.estimate(medians["head"])
+            _, low, high = decision.estimate(budgeted)
             row.reasons.append(
                 f"It takes {low:.2f} to {high:.2f} ms; the budget is {self.budget.latency_ms:g}."
             )
@@ -183,7 +204,7 @@ class Trial:
     @contextmanager
     def _workers(self, sides: Sequence[Side], request: str) -> Iterator[Mapping[Side, Worker]]:
         with ExitStack() as stack:
-            workers = {side: stack.enter_context(closing(Worker(self.order, side))) for side in sides}
+            workers = {side: stack.enter_context(closing(Worker(self.orders[side]))) for side in sides}
             for worker in workers.values():
                 worker.send(request)
             yield workers

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -13,8 +12,9 @@ from typing import Any, Literal
 from archbench.errors import MODEL_FAILURES, InputError, NoSuchModel, describe
 from archbench.gate.checkout import Trees
 from archbench.gate.imports import Redirect
+from archbench.gate.interpreter import start_in
+from archbench.gate.sides import Revision
 from archbench.suite.rows import Entry
-from archbench.suite.schema import Suite
 
 PATIENCE_SECONDS = 900.0
 
@@ -23,12 +23,16 @@ Side = Literal["base", "head"]
 
 @dataclass(frozen=True)
 class Order:
+    """What one side runs."""
+
+    side: Side
     trees: Trees
-    suite: Suite
+    revision: Revision
     row: Entry
-    folders: Mapping[str, Path]  # by key, what the row's files are relative to in the working tree
+    metric: str
     exports: Path
     cwd: Path
+    python: str | None  # with --base-python, the interpreter of this side
 
 
 class Failure(Exception):
@@ -40,15 +44,15 @@ class Failure(Exception):
 
 
 class Worker:
-    def __init__(self, order: Order, side: Side) -> None:
-        self.side = side
-        context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-        if sys.platform == "linux":
-            context.set_forkserver_preload(["archbench.gate.preload"])
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, order, side), daemon=True)
-        self._process.start()
-        theirs.close()
+    def __init__(self, order: Order) -> None:
+        self.side = order.side
+        self._pipe: Connection
+        self._process: Any
+        self._pipe, self._process = (
+            start_in(order.python, order, order.trees, is_base=order.side == "base")
+            if order.python
+            else _start_here(order)
+        )
 
     def send(self, request: str) -> None:
         """A method of `Measurer`."""
@@ -82,7 +86,18 @@ class Worker:
         self._pipe.close()
 
 
-def _serve(pipe: Connection, order: Order, side: Side) -> None:
+def _start_here(order: Order) -> tuple[Connection, Any]:
+    context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+    if sys.platform == "linux":
+        context.set_forkserver_preload(["archbench.gate.preload"])
+    ours, theirs = context.Pipe()
+    process = context.Process(target=serve, args=(theirs, order), daemon=True)
+    process.start()
+    theirs.close()
+    return ours, process
+
+
+def serve(pipe: Connection, order: Order) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the gate ends its workers
     os.dup2(2, 1)  # whatever a model prints, stdout is for the result
     sys.dont_write_bytecode = True
@@ -91,10 +106,10 @@ def _serve(pipe: Connection, order: Order, side: Side) -> None:
         while request := pipe.recv():
             try:
                 if measurer is None:
-                    _enter(order, side)
+                    _enter(order)
                     from archbench.gate.measurer import Measurer  # only now, since it imports the zoo
 
-                    measurer = Measurer(order, side)
+                    measurer = Measurer(order)
                 pipe.send(("done", getattr(measurer, request)()))
             except InputError as error:
                 pipe.send(("absent" if isinstance(error, NoSuchModel) else "input", str(error)))
@@ -104,8 +119,9 @@ def _serve(pipe: Connection, order: Order, side: Side) -> None:
         return
 
 
-def _enter(order: Order, side: Side) -> None:
-    if side == "base":
+def _enter(order: Order) -> None:
+    cwd = order.cwd
+    if order.side == "base":
         Redirect(order.trees).install()
-        (cwd := order.trees.in_base(order.cwd)).mkdir(parents=True, exist_ok=True)
-    os.chdir(cwd if side == "base" else order.cwd)
+        (cwd := order.trees.in_base(cwd)).mkdir(parents=True, exist_ok=True)
+    os.chdir(cwd)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from archbench.errors import MODEL_FAILURES
-from archbench.latency.statistics import half_width
+from archbench.latency.statistics import widest_interval
 from archbench.memory import uncollected
 from archbench.progress import Advance, unwatched
 
@@ -65,8 +65,7 @@ def sample(
                 break
             if rounds >= look:
                 look *= LOOK_GROWTH
-                forwards = [results[name].milliseconds["forward"] for name in running]
-                if all(half_width(own, forwards[0]) <= width for own in forwards):
+                if widest_interval([results[name].milliseconds for name in running]) <= width:
                     break
     return results
 

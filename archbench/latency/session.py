@@ -13,7 +13,7 @@ import torch
 from archbench.boxes import Picture
 from archbench.errors import MODEL_FAILURES, describe
 from archbench.latency.sampler import HANDOVER_SECONDS, Sampled, Trial, refilled, sample, warm_up
-from archbench.latency.statistics import drift, half_width
+from archbench.latency.statistics import drift, widest_interval
 from archbench.latency.watch import GpuWatch, HostWatch
 from archbench.progress import Advance, unwatched
 from archbench.results import Export
@@ -25,6 +25,7 @@ from archbench.suite.schema import Latency
 USABLE_MEMORY = 0.8
 LAYER_PASSES = 3
 NOTABLE_DRIFT, NOTABLE_WIDTH = 0.05, 0.02
+DISTURBING_DRIFT = 0.25
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Session:
         self.together = settings.resident != "apart"
         self.rows = {name: Timed() for name in contenders}
         self.warnings: list[str] = []
+        self.disturbed = False  # by something that may be gone next time
         self.gpu = _gpu_watch(machine)
         self._loaded: dict[str, Prepared] = {}
         self._handover = 0.0
@@ -64,6 +66,7 @@ class Session:
             self._part()
             samples = self._sample(advance)
         self.warnings += host.warnings()
+        self.disturbed = bool(self.warnings) or bool(self.gpu and self.gpu.disturbed)
         for name, sampled in samples.items():
             self.rows[name].milliseconds = sampled.milliseconds
             with self._failing_alone(name):
@@ -77,6 +80,7 @@ class Session:
     def facts(self) -> dict[str, Any]:
         return {
             "resident": "together" if self.together else "apart",
+            "disturbed": self.disturbed,
             "gpu": self.gpu.facts() if self.gpu else None,
         }
 
@@ -164,16 +168,17 @@ class Session:
             self._loaded.pop(name, None)
 
     def _doubts(self) -> Iterator[str]:
-        if not (forwards := [row.milliseconds["forward"] for row in self.rows.values() if not row.error]):
+        if not (samples := [row.milliseconds for row in self.rows.values() if not row.error]):
             return
-        if (widest := max(half_width(own, forwards[0]) for own in forwards)) > max(
-            self.settings.interval, NOTABLE_WIDTH
-        ):
+        if (widest := widest_interval(samples)) > max(self.settings.interval, NOTABLE_WIDTH):
             yield f"Time ran out with intervals of up to ±{widest:.1%}. Raise latency.seconds."
-        if (change := drift(forwards)) > NOTABLE_DRIFT:
+        if (change := drift([own["forward"] for own in samples])) > NOTABLE_DRIFT:
+            seconds = sum(sum(own["forward"]) for own in samples) / 1000
+            self.disturbed |= change > DISTURBING_DRIFT and seconds > 1  # over less, a drift is only noise
             yield (
                 f"The machine's speed changed by {change:.0%} during sampling. Ratios between rows allow for "
-                "that, and milliseconds do not; for those, measure again on an idle, cool machine."
+                "that, and milliseconds do not; for those, measure again on an idle, cool machine, with "
+                "--fresh latency."
             )
 
 

@@ -1,6 +1,6 @@
 """What samples say. A median's interval is from order statistics, and assumes no particular distribution."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -38,6 +38,12 @@ def half_width(ours: Sequence[float], baseline: Sequence[float]) -> float:
     """As a fraction: the wider of the intervals of a row's median and of its ratio to the baseline."""
     own, paired = summarise(ours), ratio(ours, baseline)
     return max((own.high - own.low) / own.median, (paired.high - paired.low) / paired.ratio) / 2
+
+
+def widest_interval(rows: Sequence[Mapping[str, Sequence[float]]]) -> float:
+    """The largest `half_width` of the forward pass and of the end-to-end time. The baseline comes first."""
+    series = ([row[step] for row in rows if step in row] for step in ("forward", "pipeline"))
+    return max(half_width(own, every[0]) for every in series for own in every)
 
 
 def drift(rows: Sequence[Sequence[float]]) -> float:

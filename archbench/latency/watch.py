@@ -96,6 +96,11 @@ class GpuWatch:
         after = self._ask("TotalEnergyConsumption")
         return (after - before) / 1000 / calls if after and after > before else None
 
+    @property
+    def disturbed(self) -> bool:
+        """A power cap is no disturbance, since it will be the same next time."""
+        return bool(self._others or self._reasons[TOO_HOT_OR_BRAKED])
+
     def facts(self) -> dict[str, Any]:
         clocks = self._clocks
         return {
@@ -113,7 +118,10 @@ class GpuWatch:
                 "NVML does not answer, so clocks, energy and other users are unknown. Check nvidia-smi."
             )
         if self._reasons[POWER_CAP]:
-            found.append(f"The GPU lowered its clocks to stay under its power cap. Raise the cap, {lock}.")
+            found.append(
+                f"The GPU lowered its clocks to stay under its power cap. Raise the cap, {lock}, and use "
+                "--fresh latency."
+            )
         if self._reasons[TOO_HOT_OR_BRAKED]:
             found.append(f"The GPU was slowed by heat or its power supply. Let it cool, {lock}.")
         if self._others:

@@ -5,12 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from archbench.errors import MODEL_FAILURES, describe
+from archbench.errors import MODEL_FAILURES, InputError, describe
 from archbench.models.outside.onnx_file import LAYOUTS, OnnxFile
 
 
 class NotADetector(Exception):
     pass
+
+
+class BrokenDetector(NotADetector):
+    """It has some of a detector's methods, so its row is probably meant to have an mAP."""
 
 
 def scored_classes(model: Any, size: int, *, trains: bool) -> int:
@@ -21,25 +25,40 @@ def scored_classes(model: Any, size: int, *, trains: bool) -> int:
     if len(lacking) == 2:
         raise NotADetector("not a detector")
     if lacking == ["decode"]:
-        raise NotADetector("not a detector: it has `loss` but no `decode(outputs)`")
+        raise BrokenDetector("not a detector: it has `loss` but no `decode(outputs)`; add that method")
     if lacking and trains:
-        raise NotADetector("it has `decode` but no `loss(outputs, targets)` to train by, and no `weights`")
+        raise BrokenDetector("it has `decode` but no `loss(outputs, targets)` to train by, and no `weights`")
+    try:
+        return _decoded_classes(model, size)
+    except BrokenDetector as error:
+        if not isinstance(model, OnnxFile) or "`forward` fails" in str(error):
+            raise
+        shapes = [list(output.shape) for output in model(torch.zeros(1, 3, size, size))]
+        raise InputError(
+            f"The layout {model.layout} does not fit {model.path}, whose outputs are {shapes}: "
+            f"{str(error).removeprefix('not a detector: ')}. Choose `layout` from: {', '.join(LAYOUTS)}."
+        ) from None
+
+
+def _decoded_classes(model: Any, size: int) -> int:
     part = "`forward` fails"
+    model.cpu()
+    model.eval()
     try:
         with torch.no_grad():
-            outputs = model.cpu().eval()(torch.zeros(1, 3, size, size))
+            outputs = model(torch.zeros(1, 3, size, size))
             part = "`decode` gives no boxes and scores"
             boxes, scores = model.decode(outputs)
         shapes = tuple(boxes.shape), tuple(scores.shape)
     except MODEL_FAILURES as error:
-        raise NotADetector(f"not a detector: {part}: {describe(error)}") from None
-    if len(shapes[1]) != 3 or shapes[0] != (1, shapes[1][1], 4):
-        raise NotADetector(
+        raise BrokenDetector(f"not a detector: {part}: {describe(error)}") from None
+    if len(shapes[1]) != 3 or shapes[0] != (1, shapes[1][1], 4) or not shapes[1][2]:
+        raise BrokenDetector(
             f"not a detector: `decode` gives shapes {shapes}, not (1, N, 4) and (1, N, classes)"
         )
     if ((scores < -1e-3) | (scores > 1 + 1e-3)).any():
-        cause = "check its `layout`" if isinstance(model, OnnxFile) else "apply a sigmoid or softmax"
-        raise NotADetector(f"not a detector: `decode` gives scores outside 0 to 1; {cause}")
+        remedy = "" if isinstance(model, OnnxFile) else "; apply a sigmoid or softmax"
+        raise BrokenDetector(f"not a detector: `decode` gives scores outside 0 to 1{remedy}")
     return int(shapes[1][2])
 
 

@@ -1,57 +1,144 @@
-"""A hash of Python code that comments, docstrings and formatting do not change."""
+"""Hashes of the Python code that this process runs. Comments, docstrings and formatting change none."""
 
 import ast
 import hashlib
 import importlib.util
+import inspect
+import os
 import sys
+import uuid
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from weakref import WeakKeyDictionary
 
-from archbench.installed import is_library
+from archbench.installed import OURS, is_library, package_of
 
-OURS = ("archbench", "archbench_zoo")
+# The hash of each module when it was first seen, with the `__spec__` that a reload replaces.
+_LOADED: WeakKeyDictionary[ModuleType, tuple[object, str]] = WeakKeyDictionary()
+_PACKAGES: WeakKeyDictionary[ModuleType, str] = WeakKeyDictionary()
 
 
-def fingerprint(modules: Iterable[str], root: Path | None = None, package: str | None = None) -> str:
-    """Covers `modules` and all that they import, short of installed libraries other than `package`.
+@dataclass
+class Code:
+    """Some modules, and all that they import short of installed packages."""
 
-    A module that has not been imported yet, as inside a function, is looked for under `root`.
-    """
-    pending, seen, hashes = list(modules), set(), []
+    hashes: dict[Path, str] = field(default_factory=dict)
+    packages: set[Path] = field(default_factory=set)  # the installed ones that they import
+    edited: list[Path] = field(default_factory=list)  # since this process imported them
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(" ".join(sorted(self.hashes.values())).encode()).hexdigest()
+
+
+def fingerprint(modules: Iterable[str]) -> str:
+    """Of archbench's own `modules`."""
+    return code_of(modules, ours=True).digest
+
+
+def code_of(modules: Iterable[str], *, ours: bool) -> Code:
+    """Without `ours`, archbench and its zoo are left out."""
+    code, pending, seen = Code(), list(modules), {""}
     while pending:
-        name = pending.pop()
-        if name in seen or (file := _file(name, root, package)) is None:
+        if (name := pending.pop()) in seen:
             continue
         seen.add(name)
-        is_package = file.name == "__init__.py"
-        top = name.partition(".")[0]
-        if is_package and (top == "archbench_zoo" or name == "archbench"):
-            continue  # these only list parts, and a new part must not change the fingerprint of the others
-        code, imports = _parse(file.read_bytes(), name if is_package else name.rpartition(".")[0])
-        hashes.append(code)
-        pending += imports
-        if top not in OURS:
-            pending.append(name.rpartition(".")[0])
-    return hashlib.sha256(" ".join(sorted(hashes)).encode()).hexdigest()
+        is_ours = name.partition(".")[0] in OURS
+        if name == "archbench" or (is_ours and not ours) or (file := _file(name)) is None:
+            continue
+        if is_library(file) and not is_ours:
+            code.packages.update(filter(None, [package_of(file)]))
+            continue
+        parent = name.rpartition(".")[0]
+        on_disk, imports = parse(file, name if file.stem == "__init__" else parent)
+        code.hashes[file] = _as_loaded(sys.modules.get(name), file, on_disk)
+        code.edited += [file] * (code.hashes[file] != on_disk)
+        pending += [*imports, *[parent] * (not is_ours)]
+    return code
 
 
-def _file(name: str, root: Path | None, package: str | None) -> Path | None:
+def package_hash(root: Path) -> str:
+    """Of an installed package's Python files and the sizes of its others, as they were when first seen."""
+    module = sys.modules.get(root.name.partition(".")[0])
+    if module and module in _PACKAGES:
+        return _PACKAGES[module]
+    content = hashlib.sha256()
+    for file in sorted(root.rglob("*")) if root.is_dir() else [root]:
+        if file.suffix != ".pyc" and file.is_file():
+            content.update(os.fsencode(file.relative_to(root.parent)))
+            content.update(file.read_bytes() if file.suffix == ".py" else b"%d" % file.stat().st_size)
+    if module:
+        _PACKAGES[module] = content.hexdigest()
+    return content.hexdigest()
+
+
+def _file(name: str) -> Path | None:
+    """Also of a module that only a function imports, and that has not been imported yet."""
     if module := sys.modules.get(name):
         file = Path(vars(module).get("__file__") or "")
-        wanted = name.partition(".")[0] in (*OURS, package) or not is_library(file)
-        return file if wanted and file.suffix == ".py" and file.is_file() else None
-    if root is None or not name or package not in (None, name.partition(".")[0]):
+        return file if file.is_file() else None
+    top, *inner = name.split(".")
+    if top in sys.stdlib_module_names:
         return None
-    base = root.joinpath(*name.split("."))
-    return next((file for file in (base / "__init__.py", base.with_suffix(".py")) if file.is_file()), None)
+    with suppress(ImportError, ValueError):
+        if (spec := importlib.util.find_spec(top)) and not inner:
+            return Path(spec.origin) if spec.has_location and spec.origin else None
+        bases = [Path(folder, *inner) for folder in (spec and spec.submodule_search_locations) or ()]
+        files = (file for base in bases for file in (base / "__init__.py", base.with_suffix(".py")))
+        return next(filter(Path.is_file, files), None)
+    return None
+
+
+def _as_loaded(module: ModuleType | None, file: Path, on_disk: str) -> str:
+    """A notebook keeps running a module's old code after its file is edited. If that happened before the
+    module was first seen, the old code is unknown, and its hash is one that no other process will have."""
+    if module is None:
+        return on_disk
+    if module not in _LOADED or _LOADED[module][0] is not module.__spec__:
+        is_current = file.stat().st_mtime < _process_start() or _has_functions_of(module, file)
+        _LOADED[module] = module.__spec__, on_disk if is_current else uuid.uuid4().hex
+    return _LOADED[module][1]
+
+
+@cache
+def _process_start() -> float:
+    import psutil
+
+    return psutil.Process().create_time() - 1  # it is known only to the second
+
+
+def _has_functions_of(module: ModuleType, file: Path) -> bool:
+    def nested(code: CodeType) -> Iterator[tuple[object, ...]]:
+        values = (value for value in code.co_consts if not isinstance(value, CodeType | frozenset))
+        yield code.co_qualname, code.co_code, code.co_names, repr(list(values))
+        for inner in (value for value in code.co_consts if isinstance(value, CodeType)):
+            yield from nested(inner)
+
+    values = list(vars(module).values())
+    values += [member for value in values if type(value) is type for member in vars(value).values()]
+    functions = (inspect.unwrap(value) for value in values if type(value) is FunctionType)
+    loaded = [function.__code__ for function in functions if type(function) is FunctionType]
+    try:
+        written = set(nested(compile(file.read_bytes(), file, "exec", dont_inherit=True)))
+    except (SyntaxError, ValueError):
+        return file.suffix != ".py"
+    return all(written.issuperset(nested(code)) for code in loaded if code.co_filename == str(file))
+
+
+def parse(file: Path, package: str = "") -> tuple[str, tuple[str, ...]]:
+    """A file's hash, and the modules that it may import."""
+    return _parse(file.read_bytes(), package)
 
 
 @lru_cache(maxsize=1024)
 def _parse(source: bytes, package: str) -> tuple[str, tuple[str, ...]]:
     try:
         tree = ast.parse(source)
-    except SyntaxError:  # imported only on a path that never runs
+    except (SyntaxError, ValueError):  # compiled, or imported only on a path that never runs
         return hashlib.sha256(source).hexdigest(), ()
     for node in ast.walk(tree):
         documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef)

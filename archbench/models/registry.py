@@ -8,6 +8,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from archbench.errors import MODEL_FAILURES, describe
+from archbench.models.dependencies import Dependencies, recording
 from archbench.models.outside import timm_backbone
 from archbench.models.userfile import module_of
 from archbench.suite.rows import is_pattern
@@ -27,7 +28,8 @@ def load_plugins() -> tuple[set[str], list[str]]:
     packages, failures = set(), []
     for point in entry_points(group=GROUP):
         try:
-            loaded = point.load()
+            with recording(Dependencies()):
+                loaded = point.load()
             packages.add(point.module.partition(".")[0])
             if callable(loaded) and (point.name not in MODELS or MODELS[point.name].build is not loaded):
                 register(point.name, f"from {point.module}")(loaded)

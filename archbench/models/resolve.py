@@ -13,9 +13,11 @@ from typing import Any
 from torch import nn
 
 from archbench.errors import MODEL_FAILURES, InputError, NoSuchModel, describe, suggest
+from archbench.models.backbone import is_outside
+from archbench.models.dependencies import Dependencies, recording
 from archbench.models.outside import onnx_file, timm_backbone, torchvision_detector, ultralytics_detector
 from archbench.models.registry import load_plugins, plugin_module
-from archbench.models.source import DEFAULT_CLASSES, OFFERED, Source
+from archbench.models.source import DEFAULT_CLASSES, FOR_BACKBONE, OFFERED, Source
 from archbench.models.userfile import UserFile
 from archbench.suite.rows import is_onnx, training_homes
 from archbench.suite.schema import Step
@@ -56,7 +58,7 @@ def resolve(
     else:
         source = replace(_find(model, partial(locate, "model"), registered or {}), arguments=arguments)
     given = arguments.get("backbone")
-    if source.assembled and (callable(given) or isinstance(given, Mapping) or re.search("[:/.]", str(given))):
+    if source.assembled and is_outside(given):
         own = dict(given) if isinstance(given, Mapping) else {"model": given}
         own |= {name: arguments[name] for name in arguments.keys() & {"pretrained"}}
         if not (callable(named := own.pop("model", None)) or isinstance(named, str)):
@@ -114,7 +116,8 @@ def _in_module(label: str, name: str, attribute: str, locate: Callable[[str], Pa
             file = UserFile(beside)
             return Source(label, _builder(file.module, name, attribute), {}, file)
     try:
-        module = importlib.import_module(name)
+        with recording(Dependencies()):
+            module = importlib.import_module(name)
     except MODEL_FAILURES as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise NoSuchModel(
@@ -143,7 +146,7 @@ def _check_arguments(source: Source, offered: Iterable[str]) -> None:
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     if not any(p.kind == p.VAR_KEYWORD for p in parameters):
         for name in source.arguments:
-            if name not in named and not (name == "pretrained" and source.backbone):
+            if name not in named and not (name in FOR_BACKBONE and source.backbone):
                 home = training_homes().get(name)
                 remedy = f"Did you mean `{home}`?" if home else suggest(name, [*Step.model_fields, *named])
                 raise NoSuchModel(f"unknown key `{name}`: {source.label} has no such argument. {remedy}")

@@ -1,11 +1,8 @@
-"""A model's builder with its arguments, and what identifies the model that they make."""
+"""A model's builder with its arguments."""
 
 import copy
-import hashlib
 import inspect
-import re
 import sys
-import uuid
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -18,14 +15,12 @@ from torch import nn
 
 from archbench.errors import InputError, NoSuchModel
 from archbench.models.backbone import Adopted
-from archbench.models.fingerprint import fingerprint
 from archbench.models.userfile import UserFile, module_of
-from archbench.models.weights import digest_of
-from archbench_zoo.assembly import TRAINING_ARGUMENTS
 from archbench_zoo.units import UNITS
 
 DEFAULT_CLASSES = 2
 OFFERED = ("num_classes", "input_size")  # what a builder is passed if it takes it
+FOR_BACKBONE = ("pretrained", "strides")  # keys of a row that only an outside backbone takes
 ADAPTERS = "archbench.models.outside."
 
 
@@ -38,7 +33,6 @@ class Source:
     module: str | None = None  # the installed one that it was found in
     backbone: "Source | None" = None  # one from outside the zoo, under a zoo neck and head
     path: Path | None = None  # of a model that is a file and no code
-    single_use: bool = False  # whether nobody minds a change to layers that the builder hands out again
 
     @property
     def assembled(self) -> bool:
@@ -70,24 +64,31 @@ class Source:
         """The file that the row names, or that of its builder."""
         if self.backbone and not self.backbone.adapted:
             return self.backbone.home
-        return self.path or Path(inspect.getfile(self.file.module if self.file else sys.modules[self._home]))
+        return self.path or Path(
+            inspect.getfile(self.file.module if self.file else sys.modules[self.home_module])
+        )
 
     @property
-    def _home(self) -> str:
+    def home_module(self) -> str:
         return self.file.module.__name__ if self.file else self.module or module_of(self.builder)
 
     @property
     def channels(self) -> int:
         """Of its input: a picture's three, or the features that a block takes."""
-        return self._all_arguments()["channels"] if self.builder in UNITS.values() else 3
+        return self.all_arguments()["channels"] if self.builder in UNITS.values() else 3
 
-    def _all_arguments(self) -> dict[str, Any]:
-        bound = inspect.signature(self.builder).bind(**self.arguments)
+    def all_arguments(self) -> dict[str, Any]:
+        """With the builder's defaults, and without those that are for an outside backbone."""
+        bound = inspect.signature(self.builder).bind(
+            **{key: value for key, value in self.arguments.items() if key not in FOR_BACKBONE}
+        )
         bound.apply_defaults()
         return dict(bound.arguments)
 
-    def _imports(self) -> AbstractContextManager[None]:
-        return self.file.active() if self.file else nullcontext()
+    def imports(self) -> AbstractContextManager[None]:
+        """Within it, the modules of the user's file can be imported."""
+        file = self.file or (self.backbone and self.backbone.file)
+        return file.active() if file else nullcontext()
 
     def offered(self, **values: Any) -> "Source":
         """Pass each of `values` if the builder takes it, unless the row gives its own."""
@@ -106,7 +107,7 @@ class Source:
     def _shares(self) -> bool:
         """Whether the builder hands out the same layers each time. Copying the others would be wrong: a
         closure in the copy would still call the layers of the original."""
-        if self.assembled or self.adapted or self.single_use:
+        if self.assembled or self.adapted:
             return False
         with torch.random.fork_rng(devices=[]):
             return not set(self._call().modules()).isdisjoint(self._call().modules())
@@ -115,11 +116,12 @@ class Source:
         arguments = dict(self.arguments)
         if self.backbone:
             backbone = self.backbone.offered(width=arguments.get("width", 1.0))
-            adopted = Adopted(backbone.build(), backbone.label, backbone.arguments.get("input_size"))
-            arguments.pop("pretrained", None)
+            size, strides = backbone.arguments.get("input_size"), arguments.get("strides")
+            adopted = Adopted(backbone.build(), backbone.label, size, strides)
+            arguments = {key: value for key, value in arguments.items() if key not in FOR_BACKBONE}
             arguments["backbone"] = lambda _: adopted
         try:
-            with self._imports():
+            with self.file.active() if self.file else nullcontext():
                 model = self.builder(**copy.deepcopy(arguments))
         except ValueError as error:
             if self.assembled:
@@ -131,45 +133,11 @@ class Source:
             )
         return model
 
-    def identify(self, model: nn.Module) -> dict[str, Any]:
-        """Everything that decides what `model`, which this source built with a fixed seed, computes."""
-        if self.is_live:
-            return {"live": uuid.uuid4().hex}  # so nothing of it is ever reused
-        modules = {type(layer).__module__ for layer in model.modules()}
-        code = " ".join(part._code(modules) for part in self.parts)
-        if self.in_zoo:
-            return {"code": code, "builder": self._name, "arguments": self._all_arguments()}
-        # A builder may also read files or use libraries, which shows in the layers or the weights.
-        layers = hashlib.sha256(re.sub(r"0x[0-9a-fA-F]+", "", repr(model)).encode()).hexdigest()
-        return {
-            "code": code,
-            "builder": self._name,
-            "arguments": dict(self.arguments),
-            "built": [layers, digest_of(model.state_dict())],
-        }
-
-    def _code(self, modules: set[str]) -> str:
-        root, package = self.file.root if self.file else None, None
-        if self.module:
-            package = self.module.partition(".")[0]
-            root = self.home.parents[self.module.count(".") + (self.home.stem == "__init__")]
-        with self._imports():
-            return fingerprint({self._home, module_of(self.builder), *modules}, root, package)
-
-    def network(self, identity: dict[str, Any]) -> dict[str, Any]:
-        """`identity`, less the arguments that matter only in training."""
-        if not self.assembled or self.is_live:
-            return identity
-        kept = {
-            name: value for name, value in identity["arguments"].items() if name not in TRAINING_ARGUMENTS
-        }
-        return {**identity, "arguments": kept}
-
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
+        """Of the builder. It stays the same when a file is moved, or a zoo model gets another name."""
         if self.assembled:
-            builder = getattr(self.builder, "func", self.builder).__name__
-            return f"{builder} {getattr(self.builder, 'keywords', {})}" if self.backbone else builder
+            return getattr(self.builder, "func", self.builder).__name__
         return self.label.rpartition(":")[2] if self.file else self.label
 
 

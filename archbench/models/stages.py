@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from torch import nn
+from torch.jit import ScriptModule
 
 ELSEWHERE = "(between stages)"
 CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
@@ -12,13 +13,14 @@ def stages(model: nn.Module) -> dict[str, nn.Module]:
     """By name: the model's parts, such as a backbone, opened once, and plain containers opened all the way.
 
     A plain run of single layers, such as a convolution with its BatchNorm and activation, stays together.
+    TorchScript takes no hooks, so its layers belong to the stage around them, or to none.
     """
-    if _is_layer(model):
-        return {"model": model}
     has_parts = not isinstance(model, nn.Sequential)
-    return dict(
+    found = (
         stage for name, child in model.named_children() for stage in _opened(name, child, part=has_parts)
     )
+    named = [("model", model)] if _is_layer(model) else found
+    return {name: stage for name, stage in named if not isinstance(stage, ScriptModule)}
 
 
 def _opened(name: str, module: nn.Module, *, part: bool = False) -> Iterator[tuple[str, nn.Module]]:
@@ -33,7 +35,9 @@ def _opened(name: str, module: nn.Module, *, part: bool = False) -> Iterator[tup
 
 
 def _is_layer(module: nn.Module) -> bool:
-    return not any(True for _ in module.children()) or isinstance(module, nn.MultiheadAttention)
+    return not any(True for _ in module.children()) or isinstance(
+        module, nn.MultiheadAttention | ScriptModule
+    )
 
 
 def operator(module: nn.Module) -> str:

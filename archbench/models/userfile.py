@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 
 from archbench.errors import MODEL_FAILURES, InputError, NoSuchModel, describe
-from archbench.installed import is_library
-from archbench.models.fingerprint import OURS
+from archbench.installed import OURS, is_library
+from archbench.models.dependencies import Dependencies, recording
 from archbench_zoo import MODELS
 
 
@@ -36,7 +36,7 @@ class UserFile:
         importlib.invalidate_caches()
         known = set(MODELS)
         try:
-            with self.active():
+            with self.active(), recording(Dependencies()):
                 self.module = self._import(path)
         except MODEL_FAILURES as error:
             raise InputError(f"{path} cannot be imported: {describe(error)}. Mend the file.") from error

@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
+from archbench import files
 from archbench.errors import InputError
+from archbench.models.backbone import STRIDES, is_outside
 
-FORMAT = 1
+FORMAT = 2
 KEY = "archbench"  # one key, since safetensors writes several in no fixed order
 SHOWN_KEYS = 20
 HOLDERS = ("ema", "model", "state_dict", "model_state_dict")  # where training scripts put the weights
@@ -39,6 +41,9 @@ class Origin:
     arguments: dict[str, Any]
     size: int
     classes: list[str]
+    bit_depth: int | None = None  # of the data, if its files had 16 bits
+    test_digest: str | None = None
+    trained_on: str | None = None  # signatures of the training images
 
 
 @dataclass(frozen=True)
@@ -82,19 +87,18 @@ class Weights:
         model.load_state_dict(given, strict=False)
 
 
-def digest_of(tensors: Mapping[str, Any]) -> str:
+def digest_of(tensors: Mapping[str, Tensor]) -> str:
+    """Files of weights and checkpoints hold this hash, so it must never change."""
     content = hashlib.sha256()
     for key, tensor in sorted(tensors.items()):
-        if isinstance(tensor, Tensor) and not tensor.is_quantized:
-            content.update(key.encode())
-            content.update(
-                tensor.detach().cpu().to_dense().contiguous().flatten().view(torch.uint8).numpy().data
-            )
+        content.update(key.encode())
+        content.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
     return content.hexdigest()
 
 
 def serialised(weights: dict[str, Tensor], origin: Origin) -> bytes:
-    return save(weights, {KEY: json.dumps({"format": FORMAT, **asdict(origin)}, default=repr)})
+    notes = {"format": FORMAT, "digest": digest_of(weights), **asdict(origin)}
+    return save(weights, {KEY: json.dumps(notes, default=repr)})
 
 
 def read_weights(path: Path) -> Weights:
@@ -111,13 +115,30 @@ def read_weights(path: Path) -> Weights:
         ) from None
 
 
+def metadata_of(path: Path) -> dict[str, str]:
+    """Of a safetensors file. The library's own reader takes no path that is not UTF-8."""
+    with path.open("rb") as stream:
+        length = int.from_bytes(stream.read(8), "little")
+        return json.loads(stream.read(min(length, path.stat().st_size))).get("__metadata__") or {}
+
+
 def _from_safetensors(path: Path) -> Weights:
-    with safe_open(path, "pt") as file:
-        notes = json.loads((file.metadata() or {}).get(KEY, "{}"))
-    if notes.pop("format", FORMAT) > FORMAT:
+    notes = json.loads(metadata_of(path).get(KEY, "{}"))
+    if (version := notes.pop("format", FORMAT)) > FORMAT:
         raise InputError(f"{path} is from a later archbench. Upgrade to read it.")
+    tensors, digest = load(path.read_bytes()), notes.pop("digest", None)
     origin = Origin(**notes) if notes else None
-    return Weights(path, _unwrapped(load(path.read_bytes())), origin.classes if origin else None, origin)
+    in_store = origin and files.is_named_by_hash(path) and path.resolve().parent.name == "weights"
+    if digest_of(tensors) != digest if digest else in_store and not files.matches_its_name(path):
+        raise InputError(
+            f"{path} is damaged: it no longer matches the hash that archbench gave it. Restore it from a "
+            "copy, or run the suite that trained it again."
+        )
+    if in_store:
+        files.mark_used(path)
+    if origin and version == 1 and ":" not in origin.model and is_outside(origin.arguments.get("backbone")):
+        origin.arguments["strides"] = list(STRIDES)  # a backbone's other maps were left out unasked
+    return Weights(path, _unwrapped(tensors), origin.classes if origin else None, origin)
 
 
 class _Inert:

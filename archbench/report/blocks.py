@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import ClassVar
 
+from archbench.accuracy.intervals import SMALLEST_P
+
 NOT_MEASURED = "not measured"
 TIED = "\N{DAGGER}"  # before the figure, so that decimals stay aligned
 
@@ -54,6 +56,10 @@ def count_column(title: str, counts: Iterable[int | None]) -> Column:
 
 def interval_cell(low: float, high: float, style: str) -> Cell:
     return Cell(signed(f"[{low:{style}}, {high:{style}}]"), parts={"low": low, "high": high})
+
+
+def p_cell(p: float) -> Cell:
+    return Cell(f"≤ {SMALLEST_P}" if p <= SMALLEST_P else f"{p:.3f}", value=p)
 
 
 def signed(text: str) -> str:

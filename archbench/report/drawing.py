@@ -1,11 +1,13 @@
 """Boxes drawn on pictures."""
 
+import os
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
 from archbench.boxes import Picture
 from archbench.files import replacing
@@ -13,6 +15,7 @@ from archbench.report.fonts import file_for
 
 CLASS_COLOURS = ("#56B4E9", "#E69F00", "#00C08B", "#F0E442", "#CC79A7", "#D55E00", "#0072B2", "#FFFFFF")
 REGION_COLOUR = "#999999"
+SHEET_MARK = "A sheet of samples from archbench"
 TILE, TILES_ACROSS, CAPTION = 480, 4, 20
 
 
@@ -67,4 +70,13 @@ def save_sheet(path: Path, tiles: Sequence[tuple[str, Image.Image]]) -> None:
             (x, y + tile.height + 2), caption[-64:], "black", _font(file_for(caption), 13)
         )
     with replacing(path) as temporary:
-        sheet.save(temporary)
+        (notes := PngInfo()).add_text("Comment", SHEET_MARK)
+        sheet.save(temporary, pnginfo=notes, comment=SHEET_MARK, subject=SHEET_MARK)
+
+
+def may_replace(path: Path) -> bool:
+    """Whether there is no such file, or it is a sheet. A PDF holds the mark in UTF-16."""
+    if not os.path.lexists(path):
+        return True
+    content = path.read_bytes() if path.is_file() else b""
+    return any(SHEET_MARK.encode(encoding) in content for encoding in ("ascii", "utf-16-be"))

@@ -11,7 +11,10 @@ from archbench.results import Example, Results, RowResult, flatten
 from archbench.suite.rows import show
 
 # These say how long sampling went on and what it met, not what was measured.
-INCIDENTAL = ("latency.seconds", "latency.interval", "latency.resident", "latency.gpu", "versions.archbench")
+INCIDENTAL = (
+    "versions.archbench",
+    *(f"latency.{key}" for key in ("seconds", "interval", "resident", "gpu", "disturbed")),
+)
 OF_DEVICE: tuple[str, ...] = (
     "device_name",
     "processor",

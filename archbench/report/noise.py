@@ -1,8 +1,10 @@
 """Differences between two rows, and whether they are more than noise."""
 
-from archbench.accuracy.intervals import Interval, of_difference
+import statistics
+
+from archbench.accuracy.intervals import SeedNoise, of_difference, welch
 from archbench.latency.statistics import ratio
-from archbench.results import Ratio, RowResult
+from archbench.results import Difference, Ratio, RowResult
 
 
 def time_ratio(row: RowResult, other: RowResult, step: str) -> Ratio | None:
@@ -27,20 +29,36 @@ def same_rate(row: RowResult, other: RowResult) -> bool:
     return same_time(row, other, "pipeline" if row.pipeline_ms else "forward", a_picture=True)
 
 
-def map_range(row: RowResult, other: RowResult, key: str) -> Interval | None:
-    """Where the difference in `key` may lie: by the two spreads over seeds, or else over the test
-    pictures."""
+def map_difference(row: RowResult, other: RowResult, key: str) -> Difference | None:
+    """None where a row has no such figure, or nothing says how noisy it is."""
     ours, theirs = getattr(row, key), getattr(other, key)
     if ours is None or theirs is None:
         return None
-    if None not in (spreads := (getattr(row, f"{key}_sd"), getattr(other, f"{key}_sd"))):
-        return ours - theirs - sum(spreads), ours - theirs + sum(spreads)
-    resampled = row.resampled.get(key), other.resampled.get(key)
-    if resampled[0] and resampled[1] and row.test_digest == other.test_digest:
-        return of_difference(ours - theirs, resampled[0], resampled[1])
-    return None
+    seeds, (first, second) = _seed_noise(row, other, key), (r.resampled.get(key, []) for r in (row, other))
+    # Rows that were scored on the same images were given the same resamples. Any others are independent.
+    paired = second if row.test_digest == other.test_digest else second[::-1]
+    if not ((first and paired) or seeds.variance):
+        return None
+    low, high, p = of_difference(
+        ours - theirs, first[: len(paired)], paired[: len(first)], row.test_images, seeds
+    )
+    return Difference(difference=ours - theirs, low=low, high=high, p=p)
+
+
+def _seed_noise(row: RowResult, other: RowResult, key: str) -> SeedNoise:
+    """Rows that share their trainings, such as one model in two precisions, are compared seed by seed."""
+    ours, theirs = ([seed.training.weights for seed in own.seeds] for own in (row, other))
+    if len(set(ours)) > 1 and ours == theirs:
+        gaps = [getattr(a, key) - getattr(b, key) for a, b in zip(row.seeds, other.seeds, strict=True)]
+        return welch((statistics.stdev(gaps), len(gaps), 0))
+    return welch(
+        *(
+            (getattr(r, f"{key}_sd") or 0, len(r.seeds), r.seed_image_variance.get(key, 0))
+            for r in (row, other)
+        )
+    )
 
 
 def same_map(row: RowResult, other: RowResult, key: str) -> bool:
-    found = map_range(row, other, key)
-    return found is not None and found[0] <= 0 <= found[1]
+    found = map_difference(row, other, key)
+    return found is not None and found.low <= 0 <= found.high

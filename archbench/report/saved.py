@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from archbench import files
 from archbench.errors import InputError, suggest
 from archbench.memory import uncollected
 from archbench.report.formats import html
 from archbench.report.formats.data import to_frame
 from archbench.report.join import join
+from archbench.report.output import report_folder
 from archbench.report.tables.main import main_table
 from archbench.report.write import FORMATS, in_order, tables_of, write_report
 from archbench.results import FORMAT, Results
@@ -105,8 +105,9 @@ def write(
         raise InputError(f"There is no format {name!r}. Choose from: {', '.join(FORMATS)}.")
     sources = [_file(run).parent for run in runs if not isinstance(run, Results)]
     folder = Path(out) if out else sources[0] if len(runs) == len(sources) == 1 else Path("reports/joined")
-    files.check_writable("--out", folder)
-    write_report(results, folder, asked, sources)
+    (output := report_folder(folder, asked)).check()
+    with output.writing() as staging:
+        write_report(results, staging, asked, sources or [folder])
     return folder
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from archbench.data.dataset import Dataset, Sample
 from archbench.data.survey import Survey
 from archbench.report.blocks import Cell, Column, Table, count_column, text_column
+from archbench.text import legible
 
 SHEET_PICTURES = 16
 
@@ -76,7 +77,7 @@ def write_sheet(dataset: Dataset, path: Path) -> None:
             yield drawing.Mark(box, dataset.classes[label], drawing.colour_of(label))
 
     tiles = [
-        (f"{split}: {sample.name}", drawing.draw(sample.picture(), marks(sample), drawing.TILE))
+        (legible(f"{split}: {sample.name}"), drawing.draw(sample.picture(), marks(sample), drawing.TILE))
         for split, sample in map(samples.__getitem__, chosen[:SHEET_PICTURES])
     ]
     drawing.save_sheet(path, tiles)

@@ -15,6 +15,17 @@ from archbench.results import Results
 
 FORMATS = ("pdf", "tex", "md", "html", "csv")
 ILLUSTRATED = {"pdf", "md", "html"}
+CHARTS = r"(bars|tradeoffs|precision|training|latency|stages|detections(-\d+)?)\.(png|svg|pdf)"
+TABLES = (
+    "ablation|baseline|published|published-accuracy|kernels|sizes|classes|latency|steps|cost|exports|conditions"
+    "|dataset"
+)
+
+
+def file_pattern(formats: Sequence[str]) -> str:
+    """A regular expression for every file that a report in these formats may have."""
+    patterns = [rf"report\.{name}" for name in formats] + [CHARTS] * bool(ILLUSTRATED & set(formats))
+    return "|".join(patterns + [rf"tables/({TABLES})\.{name}" for name in formats if name in ("tex", "csv")])
 
 
 def in_order(results: Results) -> Results:
@@ -89,15 +100,12 @@ def draw(results: Results, folder: Path, sources: Sequence[Path]) -> list[Figure
 @uncollected()
 def write_report(
     results: Results, folder: Path, formats: Sequence[str] = FORMATS, sources: Sequence[Path] = ()
-) -> list[Path]:
-    """Returns the files. `sources` are the runs' folders, where their pictures are; by default `folder`."""
+) -> None:
+    """`sources` are the runs' folders, where their pictures are; by default `folder`."""
     results = in_order(results)
     figures = draw(results, folder, sources or [folder]) if ILLUSTRATED & set(formats) else []
-    written = [folder / f"{figure.name}{suffix}" for figure in figures for suffix in Figure.SUFFIXES]
     for name, content in _rendered(compose(results, figures), folder, formats):
         files.write(folder / name, content)
-        written.append(folder / name)
-    return written
 
 
 def _rendered(

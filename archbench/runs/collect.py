@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from archbench.accuracy.intervals import of_map
+from archbench.accuracy.intervals import of_map, seed_image_variance
 from archbench.cost import flops_as
 from archbench.data.dataset import Dataset
 from archbench.data.known import KNOWN
 from archbench.latency.statistics import ratio
+from archbench.report.noise import map_difference
 from archbench.results import (
     AsPublished,
     Cost,
@@ -27,11 +28,11 @@ from archbench.results import (
 from archbench.runs import examples
 from archbench.runs.context import thop_is_forked
 from archbench.runs.jobs.base import Job
-from archbench.runs.jobs.latency import LatencyJob
 from archbench.runs.plan import Plan, PlannedRow
 from archbench.runs.request import STEPS
 from archbench.runs.store import Record
 from archbench.runs.workshop import UNTRAINED_CANDIDATES
+from archbench.runtimes.checks import IMPLAUSIBLE
 from archbench.suite.schema import Paper
 
 
@@ -42,7 +43,9 @@ def collect(plan: Plan) -> Results:
     recipes = [flatten(context.recipe(subject.row.train), "train.") for subject in plan.subjects]
     keys = dict.fromkeys(key for recipe in recipes for key in recipe)
     varied = [key for key in keys if len({repr(recipe.get(key)) for recipe in recipes}) > 1]
-    timing = next((job.record for job in plan.jobs if isinstance(job, LatencyJob)), None) or {}
+    for job in plan.left_out:
+        job.look_up()
+    timing = (plan.latency and plan.latency.record) or {}
     rows = [
         _row(plan, row, {key: recipe.get(key) for key in varied})
         for row, recipe in zip(plan.rows, recipes, strict=True)
@@ -50,6 +53,11 @@ def collect(plan: Plan) -> Results:
     baseline = next((row for row in rows if suite.report.baseline in (row.name, row.label)), rows[0])
     for row in rows:
         row.fits_budget = row.fits(suite.budget.limits)
+        row.differences = {
+            key: found
+            for key in ("map50", "map50_95")
+            if row is not baseline and (found := map_difference(row, baseline, key))
+        }
         row.latency_ratio, row.pipeline_ratio = (
             ratio(row.samples_ms[step], baseline.samples_ms[step])
             if step in row.samples_ms and step in baseline.samples_ms
@@ -78,7 +86,7 @@ def collect(plan: Plan) -> Results:
         conditions=conditions,
         data=_summary(dataset) if dataset else None,
         paper=suite.paper,
-        notes=departures(plan),
+        notes=[*departures(plan), *_inputs_given(rows)],
         baseline=baseline.name,
         report=suite.report,
         budget=suite.budget.limits,
@@ -88,18 +96,17 @@ def collect(plan: Plan) -> Results:
 
 
 def with_examples(plan: Plan, results: Results) -> Results:
-    """Also writes their pictures into the run's folder."""
     context, count = plan.context, plan.context.suite.report.pictures
     detections = {
         row.subject.name: examples.confident(
             context.store.load_detections(record["detections"]), record["curves"]["f1"]
         )
         for row in plan.rows
-        if count and row.scores and (record := row.scores[0].record)
+        if count and row.scores and all(job.record for job in row.scores) and (record := row.scores[0].record)
     }
     if not (context.dataset and detections):
         return results
-    chosen = examples.choose(context.dataset, detections, count, plan.out / "pictures")
+    chosen = examples.choose(context.dataset, detections, count)
     return results.model_copy(update={"examples": chosen})
 
 
@@ -131,25 +138,23 @@ def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
     outcomes: dict[str, dict[str, Any]] = {}
     if planned.cost:
         outcomes["cost"] = _outcome(planned.cost)
-    if (
-        isinstance(timing := plan.jobs[-1] if plan.jobs else None, LatencyJob)
-        and subject.has_model
-        and not subject.error
-    ):
+    if (timing := plan.latency) and subject.has_model and not subject.error:
         outcomes["latency"] = timing.record["rows"][subject.name] if timing.record else _outcome(timing)
     seeds = _seeds(plan, planned)
     if planned.scores:
         # The mean of the seeds that did not fail would flatter a row.
-        failed = [job for job in planned.scores if job.error]
+        failed = [job for job in planned.scores if not job.record]
         outcomes["accuracy"] = (
             _outcome(failed[0]) if failed else _mean([job.record for job in planned.scores if job.record])
         )
+    elif subject.name in plan.failures:
+        outcomes["accuracy"] = {"error": plan.failures[subject.name]}
 
     values: dict[str, Any] = {}
     not_measured, errors = {}, {}
     for step in STEPS:
         outcome = outcomes.get(step, {})
-        if step not in plan.request.only:
+        if step not in plan.request.only and "error" in (outcome or {"error": None}):
             not_measured[step] = "left out by --only"
         elif error := subject.error or outcome.get("error"):
             not_measured[step] = errors[step] = error
@@ -183,10 +188,12 @@ def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
         trained_elsewhere=bool(entry.detections or (subject.ready and subject.detector)),
         precision=entry.precision,
         batch=entry.batch,
-        detects=subject.not_detector is None or bool(entry.detections),
+        weights=str(subject.given.path) if subject.given else None,
+        detects=subject.not_detector is None or subject.is_broken or bool(entry.detections),
         varied=to_jsonable_python(entry.grid, fallback=repr) | varied,
         previous=entry.previous,
-        test_digest=plan.context.digests["test"] if planned.scores else None,
+        test_digest=plan.context.digests["test"] if "map50" in values else None,
+        test_images=len(plan.context.split("test")) if "map50" in values else None,
         seeds=seeds,
         training=seeds[0].training if seeds else None,
         published=published,
@@ -195,6 +202,15 @@ def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
         errors=errors,
         **values,
     )
+
+
+def _inputs_given(rows: Sequence[RowResult]) -> list[str]:
+    """The likeliest cause of unusable detections is a model that expects another input."""
+    return [
+        f"{row.name} was given RGB in 0 to 1, letterboxed on grey to {row.size}×{row.size}."
+        for row in rows
+        if row.errors.get("accuracy", "").startswith(IMPLAUSIBLE)
+    ]
 
 
 def in_papers_terms(cost: Cost, size: int, classes: int, paper: Paper | None) -> AsPublished:
@@ -228,6 +244,11 @@ def _mean(records: Sequence[Record]) -> dict[str, Any]:
     figures["resampled"].pop("map")
     figures["export"] = records[0]["export"]
     figures["intervals"] = {key: of_map(figures[key], values) for key, values in figures["resampled"].items()}
+    figures["seed_image_variance"] = {
+        key: seed_image_variance([record["resampled"][key] for record in records])
+        for key in figures["resampled"]
+        if records[1:]
+    }
     for key in ("map50", "map50_95"):
         figures[f"{key}_sd"] = statistics.stdev(record[key] for record in records) if records[1:] else None
     return figures

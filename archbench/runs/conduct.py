@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from archbench.errors import InputError
+from archbench.files import is_intact
 from archbench.models.fingerprint import fingerprint
 from archbench.progress import Progress
 from archbench.report.words import listed
@@ -51,7 +52,7 @@ def measure_here(plan: Plan, progress: Progress) -> Results:
         with closing(local.Devices(devices, plan.context.machine.threads)) as place:
             _train(plan, waiting, place, progress)
     execute(plan, progress)
-    return with_examples(plan, collect(plan))
+    return with_examples(plan, collect(plan)).legible()
 
 
 def measure_on_slurm(plan: Plan, progress: Progress) -> Results:
@@ -72,7 +73,7 @@ def measure_on_slurm(plan: Plan, progress: Progress) -> Results:
     request = replace(_sent(plan), fresh=fresh, failed=failed)
     task = Task(_measuring_key(plan, request), "measure all rows", request, False, Path.cwd())
     status = task.status()
-    if fresh or "outcome" not in status or not _is_whole(Results(**status["outcome"]), plan.out):
+    if fresh or "outcome" not in status or not _is_whole(Results(**status["outcome"])):
         status = dispatch([task], plan.cluster, progress, "Measuring")[task.key]
     if "error" in status:
         raise OSError(f"the job that measures all rows failed: {status['error']}")
@@ -93,8 +94,10 @@ def _can_be_sent(plan: Plan) -> bool:
 
 
 def _sent(plan: Plan) -> Request:
-    """The precision of training is settled here, since it is part of a training's key."""
-    return replace(plan.request, slurm=False, fresh=(), mixed=plan.context.machine.training_precision("auto"))
+    """The precision of training and each model's trace are settled here, being part of a training's key."""
+    traces = {s.name: s.identity.trained["trace"] for s in plan.subjects if s.trains and s.identity.trained}
+    mixed = plan.context.machine.training_precision("auto")
+    return replace(plan.request, slurm=False, fresh=(), mixed=mixed, traces=traces)
 
 
 def _train(plan: Plan, jobs: Mapping[str, TrainJob], place: Place, progress: Progress) -> None:
@@ -121,16 +124,18 @@ def _measuring_key(plan: Plan, request: Request) -> str:
             context.dataset and [context.digests, context.dataset.classes, context.dataset.problems.lines()],
             [[s.as_run, s.ready, s.names, s.error] for s in plan.subjects],
             [job.inputs() for row in plan.rows for job in row.scores if not job.obstacle()],
-            [
-                job.weights
-                for job in replace(plan, request=replace(request, only=("accuracy",))).trainings.values()
-            ],
+            sorted(
+                path.name
+                for kind in {job.kind for job in plan.left_out}
+                for path in (context.store.root / kind).glob("[!.]*")
+            ),
             fingerprint([__name__]),
         ]
     )
 
 
-def _is_whole(results: Results, out: Path) -> bool:
-    files = [out / "pictures" / example.file for example in results.examples]
-    files += [Path(row.export.file) for row in results.rows if row.export]
-    return not results.failed and all(file.exists() for file in files)
+def _is_whole(results: Results) -> bool:
+    exports = [Path(row.export.file).parent for row in results.rows if row.export]
+    return not (results.failed or results.conditions["latency"].get("disturbed")) and all(
+        map(is_intact, exports)
+    )

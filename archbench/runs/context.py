@@ -1,6 +1,6 @@
 """What the jobs of one run share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from platform import python_version
@@ -23,7 +23,7 @@ from archbench.runtimes.prepared import Prepared
 from archbench.runtimes.support import EXPORTED
 from archbench.suite.schema import Suite, Train
 
-LIBRARIES = ("torch", "torchvision", "timm", "thop", "ultralytics", "ultralytics-thop", "ptflops")
+LIBRARIES = ("torch", "torchvision", "timm", "thop", "ultralytics", "ultralytics-thop", "ptflops", "numpy")
 
 
 @cache
@@ -55,6 +55,8 @@ class Context:
     store: Store
     dataset: Dataset | None
     subjects: Sequence[Subject]
+    traces: Mapping[str, str]  # by row, where the process that sent this work has settled them
+    training_bytes: dict[str, tuple[int, int]] = field(default_factory=dict)  # by network
     epoch_seconds: dict[tuple[str, int], float] = field(default_factory=dict)  # by network and batch
     _pass_seconds: dict[str, float] = field(default_factory=dict)
 
@@ -74,6 +76,20 @@ class Context:
         return PictureCache(
             samples, longest, self.store.root / "pictures", self.suite.loader.cache_mb * 10**6
         )
+
+    def training_identity(self, subject: Subject) -> dict[str, Any]:
+        """A zoo model's trace is kept while its code stays the same, since building a large one takes
+        seconds."""
+        identity = subject.identity
+        if identity.trained is None:
+            inputs = {"network": identity.network, "timm": versions()["timm"]}
+            inputs |= subject.source.all_arguments() if identity.is_zoo else {}
+            kept = self.store.read("traces", inputs) if identity.is_zoo else None
+            identity.trained = kept or identity.training(subject.build, subject.classes)
+            if identity.is_zoo and not kept:
+                self.store.write("traces", inputs, identity.trained, subject.name)
+        settled = {"trace": self.traces[subject.name]} if subject.name in self.traces else {}
+        return {**identity.trained, **settled, "size": subject.size}
 
     def recipe(self, train: Train) -> dict[str, Any]:
         """The settings that take effect, with the precision resolved."""

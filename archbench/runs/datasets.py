@@ -39,10 +39,5 @@ def obtain(
             return None, True
         progress.say(f"Fetching KITTI (12 GB; CC BY-NC-SA 3.0, for non-commercial use) into {root}.")
         download_kitti(root)
-    # What was said after `data.dataset`, by --set or by an extending suite, holds for any dataset.
-    later = [
-        key for key in ("classes", "split") if origin.layer("data", key) > origin.layer("data", "dataset")
-    ]
-    otherwise = Data(**{key: getattr(settings, key) for key in later})
     with progress.task("Checking the dataset") as advance:
-        return open_dataset(root, settings, request.store / "scans", advance, otherwise)
+        return open_dataset(root, settings, request.store / "scans", advance, origin.later_data(settings))

@@ -3,11 +3,15 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from archbench import files
 from archbench.boxes import Detections
+from archbench.data import depth
 from archbench.data import pictures as picture_files
 from archbench.data.scan import Scanner
 from archbench.data.tree import PICTURES, walk
@@ -16,15 +20,20 @@ from archbench.models.contract import NotADetector, scored_classes
 from archbench.models.resolve import resolve
 from archbench.models.source import DEFAULT_CLASSES
 from archbench.models.weights import read_weights
+from archbench.outputs import OutputFolder
 from archbench.progress import Advance, unwatched
 from archbench.report import drawing
 from archbench.runs.rows import check_size, class_names
+from archbench.runtimes.checks import OutputCheck
 from archbench.runtimes.machine import Machine
 from archbench.runtimes.prepare import prepare
 from archbench.runtimes.suppression import Suppression
 from archbench.suite.schema import Accuracy, Conditions
+from archbench.text import legible
 
 BATCH = 8  # pictures that are in memory at once
+DETECTIONS = "detections.json"
+DEFAULT_FOLDER = Path("reports/detect")
 
 
 def detect(
@@ -38,19 +47,26 @@ def detect(
     arguments: Mapping[str, Any],
     names: Path | None,
     shown_from: float | None,
+    bit_depth: int | None = None,
     advance: Advance = unwatched,
 ) -> dict[str, Any]:
     """Writes detections.json as COCO results and, unless `shown_from` is None, the pictures with
     their boxes."""
-    files.check_writable("--out", out)
-    found = _pictures(paths, out, advance)
+    folder = OutputFolder(out, "detect", lambda _: False, _unlisted)
+    earlier = {name for name in folder.own_files() if name.startswith("pictures/")}
+    found, facts = _pictures(paths, {(out / name).resolve() for name in earlier}, advance)
+    claimed = {DETECTIONS, *(_drawing(path) for path in found if shown_from is not None)}
+    (folder := replace(folder, claims=(claimed | earlier).__contains__)).check()
     given = read_weights(weights)
     origin, classes = given.origin, class_names(names) if names else given.names or []
     settings = Conditions(**{**({"size": origin.size} if origin else {}), **conditions})
     machine = Machine.choose(settings)
+    if not (bits := bit_depth or (origin and origin.bit_depth)):
+        depth.refuse_mixed_depths(facts, "--bit-depth")
+    read = partial(picture_files.read_picture, bits=bits or depth.bit_depth(facts))
 
     rows, summary = [], []
-    with machine.settings():
+    with machine.settings(), ExitStack() as stack:
         try:
             source = resolve(model, given.arguments_for(model) | dict(arguments))
             network = source.offered(
@@ -67,9 +83,11 @@ def detect(
         except NotADetector as reason:
             raise InputError(f"{model} is {reason}. It needs `decode`.") from None
         suppression = Suppression(rules.score_threshold, rules.nms_iou, rules.max_detections)
-        prepared = prepare(network, settings.size, machine, suppression, picture_files.read_picture(found[0]))
+        prepared = prepare(network, settings.size, machine, suppression, read(found[0]))
+        prepared.check = OutputCheck(rules.score_threshold)
+        staging = stack.enter_context(folder.writing())
         for first in range(0, len(found), BATCH):
-            batch = [picture_files.read_picture(path) for path in found[first : first + BATCH]]
+            batch = [read(path) for path in found[first : first + BATCH]]
             for path, picture, detections in zip(found[first:], batch, prepared.detect(batch), strict=False):
                 own = _rows(path, detections, classes)
                 rows += own
@@ -84,22 +102,31 @@ def detect(
                 ]
                 summary.append({"picture": str(path), "saved": len(own), "drawn": len(marks)})
                 if shown_from is not None:
-                    with files.replacing(out / "pictures" / f"{path.stem}.jpg") as temporary:
+                    with files.replacing(staging / _drawing(path)) as temporary:
                         drawing.draw(picture, marks).save(temporary, quality=92)
             advance(len(summary) / len(found), "")
-    files.write(out / "detections.json", json.dumps(rows, ensure_ascii=False))
+        files.write(staging / DETECTIONS, json.dumps(rows, ensure_ascii=False))
     return {
-        "detections": str(out / "detections.json"),
+        "detections": str(out / DETECTIONS),
         "size": settings.size,
         "classes": classes,
         "pictures": summary,
     }
 
 
+def _drawing(path: Path) -> str:
+    return f"pictures/{path.stem}.jpg"
+
+
+def _unlisted(folder: Path) -> set[str] | None:
+    """Without a manifest, only its place tells a folder of ours from a user's COCO results."""
+    return set() if folder == DEFAULT_FOLDER and (folder / DETECTIONS).is_file() else None
+
+
 def _rows(path: Path, detections: Detections, classes: Sequence[str]) -> list[dict[str, Any]]:
     return [
         {
-            "image_id": path.stem,
+            "image_id": legible(path.stem),
             "category_id": label,
             **({"category_name": classes[label]} if label < len(classes) else {}),
             "bbox": [round(side, 3) for side in (left, top, right - left, bottom - top)],
@@ -111,8 +138,10 @@ def _rows(path: Path, detections: Detections, classes: Sequence[str]) -> list[di
     ]
 
 
-def _pictures(paths: Sequence[Path], out: Path, advance: Advance) -> list[Path]:
-    """All are checked before any work starts."""
+def _pictures(
+    paths: Sequence[Path], drawn: set[Path], advance: Advance
+) -> tuple[list[Path], list[picture_files.Facts]]:
+    """All are checked before any work starts. Those that were `drawn` earlier are passed over."""
     found = []
     for path in paths:
         inside = (
@@ -120,10 +149,8 @@ def _pictures(paths: Sequence[Path], out: Path, advance: Advance) -> list[Path]:
             if path.is_dir()
             else [path]
         )
-        if not (inside := [file for file in inside if file.resolve().parent != (out / "pictures").resolve()]):
-            raise InputError(
-                f"{path} holds no pictures" + (", but for those in --out." if out.exists() else ".")
-            )
+        if not (inside := [file for file in inside if file.resolve() not in drawn]):
+            raise InputError(f"{path} holds no pictures" + (", but for those in --out." if drawn else "."))
         found += inside
     found = list(dict.fromkeys(found))
     for stem in (
@@ -141,4 +168,4 @@ def _pictures(paths: Sequence[Path], out: Path, advance: Advance) -> list[Path]:
         f"{path}: {fault}" for path, fault in zip(found, checked, strict=True) if isinstance(fault, str)
     ]:
         raise InputError("\n  ".join(["These pictures cannot be read:", *faults]))
-    return found
+    return found, [facts for facts in checked if not isinstance(facts, str)]

@@ -1,6 +1,6 @@
 """The test pictures on which a run's models disagree most, with what each model found there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ from PIL import Image
 from archbench.accuracy import CURVE_POINTS
 from archbench.accuracy.matching import match
 from archbench.boxes import PLAIN, REGION, Found, Integers, Objects
-from archbench.data.dataset import Dataset
+from archbench.data.dataset import Dataset, Sample
 from archbench.files import replacing
 from archbench.results import Example, Mark
 
@@ -24,8 +24,8 @@ def confident(found: Found, f1: list[float]) -> Found:
     return found.where(found.scores >= max(CURVE_POINTS[int(np.argmax(f1))], CURVE_POINTS[1]))
 
 
-def choose(dataset: Dataset, detections: Mapping[str, Found], count: int, folder: Path) -> list[Example]:
-    """Writes the pictures into `folder`. They are ranked by the spread of the models' F1 on each."""
+def choose(dataset: Dataset, detections: Mapping[str, Found], count: int) -> list[Example]:
+    """The pictures are ranked by the spread of the models' F1 on each."""
     samples, objects = dataset.splits["test"], dataset.objects_of("test")
     wanted = np.bincount(objects.pictures[objects.kinds == PLAIN], minlength=len(samples))
     outcomes = {name: _outcomes(objects, found, len(dataset.classes)) for name, found in detections.items()}
@@ -40,15 +40,10 @@ def choose(dataset: Dataset, detections: Mapping[str, Found], count: int, folder
     for picture in np.lexsort((np.mean(scores, 0), -np.std(scores, 0).round(9)))[:count].tolist():
         sample = samples[picture]
         own = objects.where((objects.pictures == picture) & (objects.kinds != REGION))
-        file = f"{sample.digest[:16]}.jpg"
-        image = Image.fromarray(sample.picture())
-        image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-        with replacing(folder / file) as temporary:
-            image.save(temporary, quality=88)
         examples.append(
             Example(
                 name=sample.name,
-                file=file,
+                file=_file_name(sample),
                 size=sample.size,
                 truth=_marks(own, np.where(own.kinds == PLAIN, RIGHT, NEITHER)),
                 found={
@@ -60,6 +55,19 @@ def choose(dataset: Dataset, detections: Mapping[str, Found], count: int, folder
             )
         )
     return examples
+
+
+def save(dataset: Dataset, examples: Sequence[Example], folder: Path) -> None:
+    samples = {_file_name(sample): sample for sample in dataset.splits["test"]}
+    for example in examples:
+        image = Image.fromarray(samples[example.file].picture())
+        image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        with replacing(folder / example.file) as temporary:
+            image.save(temporary, quality=88)
+
+
+def _file_name(sample: Sample) -> str:
+    return f"{sample.digest[:16]}.jpg"
 
 
 def _outcomes(objects: Objects, found: Found, classes: int) -> Integers:

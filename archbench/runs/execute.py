@@ -1,10 +1,8 @@
 """Running a plan's jobs on this machine, one after another."""
 
-from contextlib import suppress
-
 from filelock import Timeout
 
-from archbench.errors import MODEL_FAILURES, describe
+from archbench.errors import MODEL_FAILURES, InputError, describe
 from archbench.progress import Progress, duration
 from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.latency import LatencyJob
@@ -21,8 +19,14 @@ def estimate(plan: Plan, progress: Progress) -> float:
         with plan.context.machine.settings(), progress.task("Estimating the time") as advance:
             for done, job in enumerate(pending):
                 advance(done / len(pending), job.label)
-                with suppress(*MODEL_FAILURES):  # the job itself reports a model that fails
+                try:
+                    if isinstance(job, TrainJob):
+                        job.check_memory()
                     job.seconds = job.estimate()
+                except InputError:
+                    raise
+                except MODEL_FAILURES:  # the job itself reports a model that fails
+                    continue
     return sum(job.seconds for job in pending)
 
 
@@ -74,6 +78,6 @@ def attempt(job: Job, progress: Progress, *, wait: bool) -> bool:
             with job.context.machine.settings(), progress.task(job.label, job.seconds) as advance:
                 job.run(advance)
         except MODEL_FAILURES as error:
-            job.error = describe(error)
+            job.error = str(error) if isinstance(error, InputError) else describe(error)
             progress.say(f"Failed: {job.label}: {job.error}")
     return True

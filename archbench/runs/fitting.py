@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from archbench.boxes import Found
 from archbench.data.dataset import Dataset
+from archbench.data.overlap import seen_before
 from archbench.errors import InputError
 from archbench.report.words import listed
 from archbench.runs.rows import Roster, Subject
@@ -49,9 +50,8 @@ def to_dataset(subject: Subject, roster: Roster, dataset: Dataset, notes: list[s
     """Check the row's classes, and read its `detections` if it has any."""
     row, classes, own = subject.row, dataset.classes, list[str]()
     if row.detections:
-        found = on_test_split(
-            roster.locate(row, "detections", row.detections), dataset, roster.names(row), own
-        )
+        path = roster.locate(row, "detections", row.detections)
+        found = on_test_split(path, dataset, roster.names(row), own, complete=row.detections_complete)
         notes += [f"{row.label}: {note}" for note in own]
         return found
     if not subject.detector:
@@ -79,3 +79,27 @@ def to_dataset(subject: Subject, roster: Roster, dataset: Dataset, notes: list[s
         if lacking:
             notes.append(f"{row.label} has no class for {listed(lacking)}, so its AP there is 0.")
     return None
+
+
+def check_scorable(subject: Subject, dataset: Dataset) -> None:
+    """Refuse trained weights whose mAP on this dataset would be a guess, or a leak."""
+    if not (subject.detector and subject.ready) or subject.row.detections:
+        return
+    if not (subject.names or dataset.declares_order):
+        raise InputError(
+            "its weights do not name their classes, and the dataset gives its classes no order. Give the row "
+            f"`names`, with {listed(dataset.classes)} in the order of the model's outputs."
+        )
+    given, test = subject.given, dataset.splits["test"]
+    if not (given and given.origin and given.origin.trained_on):
+        return
+    # On the test split that it was trained beside, it gets the mAP of its own run.
+    if given.origin.test_digest != dataset.digest("test") and (
+        seen := seen_before(test, given.origin.trained_on)
+    ):
+        raise InputError(
+            f"{given.path} was trained on {len(seen):,} of these {len(test):,} test images, such as "
+            f"{seen[0].file}, so its mAP would be too high. Score it on the split that it was trained with "
+            "(a drawn split changes with the files, so list it in the dataset), or remove `weights` to "
+            "train anew."
+        )

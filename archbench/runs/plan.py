@@ -8,6 +8,7 @@ from archbench.files import check_writable
 from archbench.models.registry import matching
 from archbench.models.source import DEFAULT_CLASSES
 from archbench.progress import Progress
+from archbench.report.output import report_folder
 from archbench.runs import datasets, fitting
 from archbench.runs.context import Context
 from archbench.runs.jobs.base import Job
@@ -23,6 +24,8 @@ from archbench.runtimes.machine import Machine
 from archbench.suite.load import load
 from archbench.suite.origin import Origin
 from archbench.suite.rows import expand
+
+STEP_OF = {"train": "accuracy", "score": "accuracy"}
 
 
 @dataclass
@@ -46,10 +49,26 @@ class Plan:
     notes: list[str]
     cluster: Cluster | None  # with which this process measures nothing itself
     jobs: list[Job] = field(init=False)
+    left_out: list[Job] = field(init=False)  # by --only; the report keeps those that the store has
 
     def __post_init__(self) -> None:
         self.rows = [PlannedRow(row.subject, row.counted, row.imported) for row in self.rows]
-        self.jobs = _jobs(self.request, self.context, [row for row in self.rows if row.subject.error is None])
+        jobs = _jobs(self.request, self.context, [row for row in self.rows if row.subject.error is None])
+        self.jobs, self.left_out = ([job for job in jobs if job.asked is asked] for asked in (True, False))
+
+    @property
+    def latency(self) -> LatencyJob | None:
+        return next((job for job in (*self.jobs, *self.left_out) if isinstance(job, LatencyJob)), None)
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """By row: why it has failed already."""
+        scoring = self.context.dataset is not None and "accuracy" in self.request.only
+        return {
+            s.name: error
+            for s in self.subjects
+            if (error := s.error or (scoring and s.is_broken and not s.row.detections and s.not_detector))
+        }
 
     @property
     def subjects(self) -> list[Subject]:
@@ -83,7 +102,7 @@ def plan(request: Request, progress: Progress, *, dry: bool = False) -> Plan:
     for entry in () if cluster else entries:
         machine.at(entry.precision)
     out = request.out or Path("reports") / origin.name
-    check_writable("--out", out)
+    report_folder(out).check()
     check_writable("--store", request.store)
 
     with machine.settings():
@@ -100,42 +119,54 @@ def plan(request: Request, progress: Progress, *, dry: bool = False) -> Plan:
         assert dataset is not None
         with roster.at(row.subject.row):
             row.imported = fitting.to_dataset(row.subject, roster, dataset, notes)
-    context = Context(suite, machine, Store(request.store), dataset, [row.subject for row in rows])
-    return Plan(request, origin, context, intended, rows, out, list(dict.fromkeys(notes)), cluster)
+            if "accuracy" in request.only:
+                fitting.check_scorable(row.subject, dataset)
+    context = Context(
+        suite, machine, Store(request.store), dataset, [row.subject for row in rows], request.traces
+    )
+    with machine.settings():
+        return Plan(request, origin, context, intended, rows, out, list(dict.fromkeys(notes)), cluster)
 
 
 def _jobs(request: Request, context: Context, rows: list[PlannedRow]) -> list[Job]:
-    """In the order of running, with those that the store holds already done. Latency is last, and alone."""
-    fresh = {*request.fresh, *(("train", "score") if "accuracy" in request.fresh else ())}
+    """Of every step, in the order of running, with those that the store holds already done."""
+
+    def fresh(step: str, *jobs: str) -> bool:
+        return step in request.only and not {step, *jobs}.isdisjoint(request.fresh)
+
     models = [row for row in rows if row.subject.has_model]
-    jobs: list[Job] = [*(_cost_jobs(context, models, "cost" in fresh) if "cost" in request.only else ())]
-    scoring = bool(context.dataset) and "accuracy" in request.only
-    for row in rows if scoring else ():
+    jobs: list[Job] = [*_cost_jobs(context, models, fresh("cost"))]
+    for row in rows if context.dataset else ():
         if row.imported is not None or (row.subject.detector and row.subject.ready):
             row.scores.append(
-                ScoreJob(context, row.subject, row.subject.name, "score" in fresh, None, row.imported)
+                ScoreJob(
+                    context, row.subject, row.subject.name, fresh("accuracy", "score"), None, row.imported
+                )
             )
             jobs += row.scores
 
     trainings: dict[str, TrainJob] = {}
     distinct: dict[str, TrainJob] = {}  # rows may differ only in how they are run
+    scoring = "accuracy" in request.only
+    may_be_trained = context.dataset and (scoring or context.store.has_any("train"))
     trained = [
-        r for r in rows if context.dataset and r.subject.trains and r.subject.name not in request.untrained
+        r for r in rows if may_be_trained and r.subject.trains and r.subject.name not in request.untrained
     ]
     # Every row's first seed comes before any row's second.
-    for repeat in range(context.suite.seeds if scoring else 1):
+    for repeat in range(context.suite.seeds):
         for row in trained:
-            own = TrainJob(context, row.subject, repeat, "train" in fresh)
+            own = TrainJob(context, row.subject, repeat, fresh("accuracy", "train"))
             training = distinct.setdefault(key := key_of(own.inputs()), own)
             training.error = request.failed.get(key)
-            if scoring:
-                row.scores.append(ScoreJob(context, row.subject, own.title, "score" in fresh, training))
-                jobs += [*([own] if own is training else []), row.scores[-1]]
+            row.scores.append(ScoreJob(context, row.subject, own.title, fresh("accuracy", "score"), training))
+            jobs += [*([own] if own is training else []), row.scores[-1]]
             if repeat == 0 and (scoring or training.look_up()):
                 trainings[row.subject.name] = training
-    if "latency" in request.only and models:
-        jobs.append(LatencyJob(context, [row.subject for row in models], trainings, "latency" in fresh))
+
+    if models:  # last, and alone
+        jobs.append(LatencyJob(context, [row.subject for row in models], trainings, fresh("latency")))
     for job in jobs:
+        job.asked = STEP_OF.get(job.kind, job.kind) in request.only
         job.look_up()
     return jobs
 

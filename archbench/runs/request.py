@@ -30,6 +30,7 @@ class Request:
     classes: int | None = None  # where there is no dataset to count them
     mixed: str | None = None  # what `train.precision: auto` means, where another process has settled that
     untrained: Mapping[str, str] = field(default_factory=dict)  # rows that are over the budget, and how
+    traces: Mapping[str, str] = field(default_factory=dict)  # by row; another processor may round otherwise
     failed: Mapping[str, str] = field(default_factory=dict)  # trainings that failed elsewhere, by key
 
     @property

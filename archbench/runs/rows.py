@@ -1,12 +1,10 @@
 """A suite's rows, each with its model found and tried."""
 
-import json
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -14,12 +12,16 @@ from torch import nn
 from archbench import cost
 from archbench.data.formats.yolo import read_names
 from archbench.errors import MODEL_FAILURES, InputError, describe
-from archbench.models.contract import NotADetector, scored_classes
+from archbench.models.contract import BrokenDetector, NotADetector, scored_classes
+from archbench.models.identity import Identity, Observed, watching
 from archbench.models.outside.onnx_file import OnnxFile
+from archbench.models.probe import seeded
 from archbench.models.resolve import imported, resolve
 from archbench.models.source import Source
-from archbench.models.weights import Weights, digest_of, read_weights
+from archbench.models.trace import content_hash
+from archbench.models.weights import Weights, read_weights
 from archbench.results import Cost
+from archbench.runtimes.support import EXPORTED
 from archbench.suite.origin import Origin
 from archbench.suite.rows import Entry
 from archbench.suite.schema import NO_MODEL, OWN_WEIGHTS, Paper
@@ -37,7 +39,9 @@ class Subject:
     ready: str | None = None  # a digest of its weights, if it comes trained
     pretraining: str | None = None
     not_detector: str | None = None  # why it cannot be trained and scored
-    identity: dict[str, Any] = field(default_factory=dict)
+    is_broken: bool = False  # whether it seems meant to be a detector all the same
+    observed: Observed = field(default_factory=Observed)
+    _identity: Identity | None = None
     error: str | None = None  # the builder raised, which fails this row and no other
 
     @property
@@ -57,9 +61,14 @@ class Subject:
         return self.detector and not (self.ready or self.row.detections)
 
     @property
+    def identity(self) -> Identity:
+        assert self._identity is not None
+        return self._identity
+
+    @property
     def network(self) -> str:
         """Equal for rows that differ only in how they are trained."""
-        return json.dumps(self.source.network(self.identity), sort_keys=True, default=repr)
+        return self._identity.network if self._identity else ""
 
     @property
     def as_run(self) -> str:
@@ -74,12 +83,13 @@ class Subject:
         return model
 
     def _bare(self, seed: int = 0) -> nn.Module:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        self.observed.building.check_files()
+        with seeded(seed), watching(self.source, self.observed.building):
             model = self.source.build()
             if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+                model.eval()
                 with torch.no_grad():
-                    model.eval()(torch.zeros(1, 3, self.size, self.size))
+                    model(torch.zeros(1, 3, self.size, self.size))
         return model
 
     def cost(self, skipped: Container[str] = ()) -> Cost:
@@ -98,10 +108,12 @@ class Subject:
         with torch.device(self._outline_device):
             return self._bare()
 
-    def examine(self) -> None:
+    def examine(self, *, only_timed: bool = False) -> None:
+        """A model that is `only_timed` needs no loss, and an identity only as the key of its export."""
         try:
             model = self._outline()
-            self.identity = {**self.source.identify(model), "size": self.size}
+            if not only_timed or self.row.runtime in EXPORTED:
+                self._identity = Identity(self.source, self.size, model, self.observed)
         except InputError:
             raise
         except MODEL_FAILURES as error:
@@ -110,7 +122,7 @@ class Subject:
         check_size(model, self.source.label, self.size)
         if self.given:
             self.given.load_into(model := model.to_empty(device="cpu") if self.source.in_zoo else model)
-            self.ready = digest_of(self.given.tensors)
+            self.ready = content_hash(self.given.tensors)
         elif self.row.weights == OWN_WEIGHTS or self.row.is_onnx:
             self.ready = OWN_WEIGHTS  # which its identity covers
         self.names = self.names or (getattr(model, "class_names", None) if self.ready else None)
@@ -122,10 +134,11 @@ class Subject:
         if not isinstance(model, Detector):
             try:
                 self.classes = scored_classes(
-                    model, self.size, trains=not (self.ready or self.row.detections)
+                    model, self.size, trains=not (self.ready or self.row.detections or only_timed)
                 )
             except NotADetector as reason:
                 self.not_detector = str(reason)
+                self.is_broken = isinstance(reason, BrokenDetector) or bool(self.row.names)
 
 
 def check_size(model: nn.Module, label: str, size: int) -> None:
@@ -143,6 +156,19 @@ def _check_file(file: OnnxFile, row: Entry) -> None:
     file.check_batch(row.batch)
 
 
+def _check_train(row: Entry) -> None:
+    """A suite's or a grid's recipe is for the rows that train. A row's own would go unused."""
+    has_own = any(
+        name.split(".")[0] == "train" and key[: len(row.key)] == row.key for name, key in row.keys.items()
+    )
+    if has_own and (row.weights or row.detections or row.is_onnx):
+        source = "`weights`" if row.weights else "`detections`" if row.detections else "an .onnx file"
+        raise InputError(
+            f"a row with {source} is scored as it is and never trained, so its `train` would have no effect. "
+            "Remove one of the two."
+        )
+
+
 def class_names(file: Path) -> list[str]:
     if not file.is_file():
         raise InputError(f"There is no file {file}. Class names are a data.yaml, or a name on each line.")
@@ -152,8 +178,8 @@ def class_names(file: Path) -> list[str]:
 class Roster:
     """Turns rows into subjects. A model that several rows name is imported and tried once."""
 
-    def __init__(self, origin: Origin, imports: Sequence[str] = ()) -> None:
-        self.origin, self._imports = origin, imports
+    def __init__(self, origin: Origin, imports: Sequence[str] = (), *, only_timed: bool = False) -> None:
+        self.origin, self._imports, self._only_timed = origin, imports, only_timed
         self._found: dict[str, Subject] = {}
         self._examined: dict[tuple[str, int, int], Subject] = {}
 
@@ -186,6 +212,7 @@ class Roster:
         run_as = (row.precision, row.batch) if row.is_onnx else ()
         named = repr((model, folders, arguments, row.weights, row.names, bool(row.detections), run_as))
         with self.at(row):
+            _check_train(row)
             if named not in self._found:
                 self._found[named] = self._find(row)
             found = self._found[named]
@@ -194,14 +221,17 @@ class Roster:
                 source = found.source.offered(num_classes=classes, input_size=size)
                 subject = replace(found, source=source, size=size, classes=classes)
                 if subject.has_model:
-                    subject.examine()
+                    subject.examine(only_timed=self._only_timed)
                 self._examined[named, size, classes] = subject
         return replace(self._examined[named, size, classes], row=row)
 
     def _find(self, row: Entry) -> Subject:
         if row.model == NO_MODEL:
             if row.arguments or not row.detections:
-                raise InputError("a row without a `model` takes only `name`, `detections` and `names`.")
+                raise InputError(
+                    "a row without a `model` takes only `name`, `detections`, `detections_complete` and "
+                    "`names`."
+                )
             return Subject(
                 row, Source(NO_MODEL, nn.Identity, {}), row.size, 0, not_detector="it has no model"
             )
@@ -227,4 +257,4 @@ class Roster:
             yield
         except InputError as error:
             place = f"{self.origin.place(*row.key, 'model')}: " if self.origin.file else ""
-            raise InputError(f"{place}{f'{row.name}: ' if row.grid else ''}{error}") from error.__cause__
+            raise type(error)(f"{place}{f'{row.name}: ' if row.grid else ''}{error}") from error.__cause__

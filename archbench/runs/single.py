@@ -40,9 +40,11 @@ def forward_pass(
         known = describe_conditions(suite, machine, [subject])
         with torch.inference_mode(), prepared.running():
             inputs = prepared.inputs(entered.pictures)
+            prepared.forward(tried := inputs.clone())
+            keeps_input = tried.equal(inputs)
 
             def call() -> None:
-                prepared.forward(inputs)
+                prepared.forward(inputs if keeps_input else inputs.clone())
                 machine.now()
 
             yield call, {"params": cost.params, "macs": cost.macs, "conditions": known}

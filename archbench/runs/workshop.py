@@ -104,6 +104,7 @@ class Workshop:
             row.runtime,
             row.precision,
             settings.fold_batchnorm,
+            settings.memory_format,
             self.meanings(subject),
         ]
         if row.runtime in EXPORTED:
@@ -142,5 +143,5 @@ class Workshop:
 
     @cached_property
     def _calibration_key(self) -> str:
-        digests = sorted(sample.digest for sample in self.dataset.splits["train"]) if self.dataset else []
+        digests = sorted(sample.pixels_key for sample in self.dataset.splits["train"]) if self.dataset else []
         return hashlib.sha256(repr(digests[:CALIBRATION_PICTURES]).encode()).hexdigest()

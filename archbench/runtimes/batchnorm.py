@@ -31,7 +31,7 @@ def settle(model: nn.Module, inputs: Tensor) -> None:
         if isinstance(layer, nn.BatchNorm2d) and layer.num_batches_tracked == 0
     ]
     if hooks:
-        model(inputs)
+        model(inputs.clone())
     for hook in hooks:
         hook.remove()
 
@@ -48,13 +48,13 @@ class Folded(nn.Module):
 @torch.no_grad()
 def fold(model: nn.Module, inputs: Tensor) -> None:
     """Fold each BatchNorm into a convolution whose output it alone reads. One pass shows which those are."""
-    layers = [(type(layer).forward, layer) for layer in model.modules()]
+    layers = [(type(m).forward, m) for m in model.modules() if isinstance(m, nn.Conv2d | nn.BatchNorm2d)]
     convolutions = [m for forward, m in layers if forward in (nn.Conv2d.forward, Conv2dSame.forward)]
     norms = [m for forward, m in layers if forward in (nn.BatchNorm2d.forward, BatchNormAct2d.forward)]
     if not (convolutions and norms):
         return
     with _Tracer(convolutions, norms) as tracer:
-        outputs = model(inputs)
+        outputs = model(inputs.clone())
     tracer.count(outputs)
     for convolution, norm in tracer.pairs:
         if tracer.uses[convolution] == 2 and tracer.uses[norm] == 1:

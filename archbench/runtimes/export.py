@@ -8,7 +8,6 @@ exports/KEY/VARIANT/          the forward pass in int8 or fp16
 import hashlib
 import json
 import math
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from archbench import files
 from archbench.models.outside.onnx_file import OnnxFile
-from archbench.models.weights import digest_of
+from archbench.models.trace import content_hash
 from archbench.quiet import import_quietly, silenced
 from archbench.results import Export
 from archbench.runtimes.footprint import allocated_bytes
@@ -48,20 +47,22 @@ class Exporter:
     def engine(self, model: nn.Module, example: Tensor, machine: Machine, detects: bool) -> Foreign:
         kind = OpenVino if machine.runtime == "openvino" else OnnxRuntime
         with torch.no_grad():
-            outputs = model(example)
+            outputs = model(example.clone())
         arrange, expected = _arranger(outputs), _tensors(outputs)
-        key = json.dumps([self.identity, digest_of(model.state_dict()), example.shape], default=repr)
+        key = json.dumps([self.identity, content_hash(dict(model.state_dict())), example.shape], default=repr)
         home = self.folder / hashlib.sha256(key.encode()).hexdigest()[:32]
 
         with files.lock(home), silenced():
-            if not home.is_dir():
+            if not files.is_intact(home):
+                files.remove(home)
                 with files.replacing(home) as folder:
                     folder.mkdir()
                     _export(model, example, outputs, folder, detects)
                     if machine.precision != "fp32" and getattr(model, "precision", "fp32") == "fp32":
                         exact = replace(machine, device=example.device, precision="fp32")
                         _checked(kind(folder / "forward.onnx", exact), example, expected, exact)
-            os.utime(home)  # for pruning
+                    files.seal_folder(folder)
+            files.mark_used(home)
             file = self._variant(home, model, example, machine, kind)
 
         before = allocated_bytes(machine)
@@ -95,13 +96,15 @@ class Exporter:
             file = home / "fp16" / "forward.onnx"
         else:
             return whole
-        if not file.exists():
+        if not files.is_intact(file.parent):
+            files.remove(file.parent)
             with files.replacing(file.parent) as folder:
                 folder.mkdir()
                 if precision == "int8":
                     kind.quantise(whole, folder / file.name, self.calibration(len(example)), machine)
                 else:
                     halve(whole, folder / file.name)
+                files.seal_folder(folder)
         return file
 
 
@@ -151,14 +154,18 @@ class _Flat(nn.Module):
         super().__init__()
         self.model, self.work = model, work
 
-    def forward(self, *inputs: Tensor) -> list[Tensor]:
-        return _tensors(self.work(self.model, *inputs))
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        copies = [tensor.clone() for tensor in inputs]  # the work may change them in place
+        return tuple(_tensors(self.work(self.model, *copies)))
 
 
 def _write(flat: _Flat, inputs: list[Tensor], names: tuple[list[str], list[str]], file: Path) -> None:
+    flat.eval()
+    # Only torch's older exporter can enter TorchScript.
+    scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in flat.modules())
     try:
         torch.onnx.export(
-            flat.eval(),
+            torch.jit.trace(flat, tuple(inputs), check_trace=False) if scripted else flat,
             tuple(inputs),
             file,
             input_names=names[0],
@@ -166,8 +173,11 @@ def _write(flat: _Flat, inputs: list[Tensor], names: tuple[list[str], list[str]]
             opset_version=OPSET,
             external_data=False,
             verbose=False,
+            dynamo=not scripted,
         )
-    except torch.onnx.OnnxExporterError as error:
+    except RuntimeError as error:
+        if not (scripted or isinstance(error, torch.onnx.OnnxExporterError)):
+            raise
         cause = error
         while cause.__cause__:
             cause = cause.__cause__  # type: ignore[assignment]

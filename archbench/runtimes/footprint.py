@@ -91,6 +91,11 @@ def free_bytes(machine: Machine) -> int:
     return free
 
 
+def usable_bytes(machine: Machine) -> int:
+    """The free memory and, on the CPU, this process's own, which holds on to what earlier jobs have freed."""
+    return free_bytes(machine) + (0 if machine.on_gpu else psutil.Process().memory_info().rss)
+
+
 def release(machine: Machine) -> None:
     gc.collect(1)  # a full collection takes longer than loading a small model
     if machine.is_cuda:

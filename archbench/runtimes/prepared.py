@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_map_only
 from archbench.boxes import Detections, Picture
 from archbench.data.letterbox import Boxed, boxed
 from archbench.models.stages import ELSEWHERE, stages
+from archbench.runtimes.checks import OutputCheck
 from archbench.runtimes.engine import Engine
 from archbench.runtimes.machine import Machine
 from archbench.runtimes.suppression import Suppression
@@ -35,7 +36,8 @@ def to_input(
 
 def place(model: nn.Module, device: torch.device, memory_format: torch.memory_format) -> nn.Module:
     """Move `model` to the device. The memory format applies to the weights of 2D convolutions."""
-    for parameter in model.to(device).parameters():
+    model.to(device)
+    for parameter in model.parameters():
         if parameter.dim() == 4:
             parameter.data = parameter.data.to(memory_format=memory_format)
     return model
@@ -57,9 +59,11 @@ class Prepared:
         channels: int = 3,
         engine: Engine | None = None,
     ) -> None:
-        self.model: Any = place(model, machine.device, machine.memory_format).eval()
+        self.model: Any = place(model, machine.device, machine.memory_format)
+        model.eval()
         self.size, self.machine, self.suppression, self.channels = size, machine, suppression, channels
         self.forward = engine or Engine(self.model)
+        self.check: OutputCheck | None = None  # of what `detect` gives; never of what is timed
         self._features: dict[int, Tensor] = {}  # by batch
 
     @property
@@ -81,8 +85,11 @@ class Prepared:
             for first in range(0, len(items), batch):
                 group = items[first : first + batch]
                 filling = [group[0]] * (batch - len(group)) if self.forward.batch else []
-                candidates = self._decoded(self.forward(self._transferred([*group, *filling])))
-                found += self._suppressed(candidates, group)
+                outputs = self.forward(self._transferred([*group, *filling]))
+                candidates = self._decoded(outputs)
+                if self.check:
+                    self.check.see_outputs(outputs, *candidates)
+                found += self._suppressed(candidates, group, self.check)
         return found
 
     @property
@@ -150,7 +157,7 @@ class Prepared:
             self._features[batch] = features.to(
                 self.machine.device, self.machine.dtype, memory_format=self.machine.memory_format
             )
-        return self._features[batch]
+        return self._features[batch].clone()  # a model may change its input in place
 
     def _transferred(self, items: Sequence[Boxed]) -> Tensor:
         machine, canvases = self.machine, np.stack([item.canvas for item in items])
@@ -162,11 +169,15 @@ class Prepared:
             tree_map_only(Tensor, lambda t: t.float() if t.is_floating_point() else t, outputs)
         )
 
-    def _suppressed(self, candidates: tuple[Tensor, Tensor], items: Sequence[Boxed]) -> list[Detections]:
+    def _suppressed(
+        self, candidates: tuple[Tensor, Tensor], items: Sequence[Boxed], check: OutputCheck | None = None
+    ) -> list[Detections]:
         assert self.suppression is not None
         results = []
         for boxes, scores, item in zip(*(part[: len(items)] for part in candidates), items, strict=True):
             rows = self.suppression(boxes, scores).cpu().numpy().astype(np.float64)
+            if check:
+                check.see_detections(rows[:, :4])
             found = item.placement.to_picture(rows[:, :4])
             inside = (found[:, 2:] > found[:, :2]).all(1)  # not wholly in the grey bars
             results.append(Detections(found[inside], rows[inside, 5].astype(np.int64), rows[inside, 4]))

@@ -50,6 +50,7 @@ class Listed:
     scores: Floats
     by_name: bool = False  # whether `classes` holds names that came beside the numbers
     names_file: Path | None = None
+    empty: Sequence[str] = ()  # the pictures whose file is there and holds no detection
 
 
 def read_detections(path: Path) -> Listed:
@@ -133,6 +134,7 @@ def _from_text(folder: Path) -> Listed:
         scores,
         False,
         next(listed, None),
+        sorted({stem(name) for name in names if name not in others} - set(pictures)),
     )
 
 

@@ -45,7 +45,7 @@ class Scored:
     classes: dict[str, dict[str, float | None]]
     against: (
         dict[str, Any] | None
-    )  # for each of the three means: the other's, the difference, and its interval
+    )  # for each of the three means: the other's, the difference, its interval and p-value
     notes: list[str]
 
 
@@ -129,7 +129,7 @@ def score(
         intervals=ours.intervals,
         summary=ours.summary,
         classes=ours.classes,
-        against=_differences(*scores) if against is not None else None,
+        against=_differences(ours, scores[1], len(written.entries)) if against is not None else None,
         notes=[*dict.fromkeys(notes), *_remarks(written, objects, ours, sized)],
     )
 
@@ -166,14 +166,14 @@ def _without_sizes(scores: accuracy.Scores) -> accuracy.Scores:
     return replace(scores, summary=blanked(scores.summary), classes=classes)
 
 
-def _differences(ours: accuracy.Scores, theirs: accuracy.Scores) -> dict[str, Any]:
+def _differences(ours: accuracy.Scores, theirs: accuracy.Scores, images: int) -> dict[str, Any]:
     compared = {}
     for key in ("map", "map50", "map50_95"):
         difference = getattr(ours, key) - getattr(theirs, key)
-        interval = (
-            of_difference(difference, ours.resampled[key], theirs.resampled[key]) if ours.resampled else None
-        )
-        compared[key] = {"other": getattr(theirs, key), "difference": difference, "interval": interval}
+        compared[key] = {"other": getattr(theirs, key), "difference": difference, "interval": None, "p": None}
+        if ours.resampled:
+            low, high, p = of_difference(difference, ours.resampled[key], theirs.resampled[key], images)
+            compared[key] |= {"interval": (low, high), "p": p}
     return compared
 
 

@@ -1,6 +1,6 @@
 """Which picture and which class of the truth a detection means."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from archbench.data.tree import PICTURES, parts_of, stem
 from archbench.data.written import Written
 from archbench.errors import InputError, suggest
 from archbench.scoring.detections import Listed
-from archbench.text import one_line
+from archbench.text import legible, one_line
 
 AMBIGUOUS = -2
 
@@ -21,8 +21,9 @@ def pictures_of(listed: Listed, written: Written, whole: Written) -> Integers:
 
     A picture that the truth lacks is an error, never a lower score.
     """
-    meanings = _meanings(listed, written)
-    anywhere = meanings if written is whole else _meanings(listed, whole)
+    given, ids_count = listed.pictures.distinct, listed.format == "coco"
+    meanings = places_of(given, written, ids_count=ids_count)
+    anywhere = meanings if written is whole else places_of(given, whole, ids_count=ids_count)
     if unknown := [given for given, place in anywhere.items() if place == -1]:
         raise InputError(
             f"{listed.path} has detections for {len(unknown):,} pictures that {written.root} has no labels "
@@ -36,14 +37,15 @@ def pictures_of(listed: Listed, written: Written, whole: Written) -> Integers:
     return listed.pictures.mapped(meanings)
 
 
-def _meanings(listed: Listed, written: Written) -> dict[coco.Id, int]:
-    meanings = dict.fromkeys(listed.pictures.distinct, -1)
-    by_id, by_name, by_number = _indexes(written, ids_count=listed.format == "coco")
+def places_of(names: Iterable[coco.Id], written: Written, *, ids_count: bool) -> dict[coco.Id, int]:
+    """The place in `written` of each picture that a file of detections names; -1 if it has none."""
+    meanings = dict.fromkeys(names, -1)
+    by_id, by_name, by_number = _indexes(written, ids_count)
     for given in meanings:
         if str(given) in by_id:
             meanings[given] = by_id[str(given)]
             continue
-        name = (parts_of(str(given)) or ("",))[-1]
+        name = legible((parts_of(str(given)) or ("",))[-1])
         name = stem(name) if name.lower().endswith(PICTURES) and name not in by_name else name
         number = by_number.get(str(given).lstrip("0"), -1)
         meanings[given] = by_name.get(name, number)
@@ -54,7 +56,7 @@ def _indexes(written: Written, ids_count: bool) -> tuple[dict[str, int], dict[st
     """By COCO's id, by name, and by the number that a name such as 000042 is."""
     indexes: tuple[dict[str, int], ...] = ({}, {}, {})
     for place, entry in enumerate(written.entries):
-        name = entry.name.rpartition("/")[2]
+        name = legible(entry.name.rpartition("/")[2])
         number = name.lstrip("0") if name.isdecimal() and not (ids_count and entry.id is not None) else None
         for index, key in zip(indexes, (entry.id if ids_count else None, name, number), strict=True):
             if key is not None:
@@ -72,11 +74,12 @@ def classes_of(
     """The class of each detection, or -1 for one that the truth lacks. `known` is by case-folded name."""
     given = listed.classes.distinct
     try:
-        spelt = {key: yolo.class_of(one_line(str(key))) for key in given}
+        spelt = {key: _spelling(one_line(str(key)), listed, known) for key in given}
     except ValueError as error:
         raise InputError(f"{listed.path}: {error}.") from None
     if not listed.by_name:
-        names = _names(listed, written, set(spelt.values()), names_file or listed.names_file, notes)
+        numbers = {name for name in spelt.values() if name.isdecimal() and name == str(int(name))}
+        names = _names(listed, written, numbers, names_file or listed.names_file, notes)
         spelt = {key: names.get(name, name) for key, name in spelt.items()}
     meanings = {key: known.get(name.casefold(), -1) for key, name in spelt.items()}
     labels = listed.classes.mapped(meanings)
@@ -93,12 +96,17 @@ def classes_of(
     return labels
 
 
+def _spelling(given: str, listed: Listed, known: Mapping[str, int]) -> str:
+    """`03` and `3.0` are the class number 3, unless the labels have a class of just that name."""
+    return given if listed.by_name or given.casefold() in known else yolo.class_of(given)
+
+
 def _names(
     listed: Listed, written: Written, given: set[str], names_file: Path | list[str] | None, notes: list[str]
 ) -> dict[str, str]:
     """What the detections' class numbers mean. It is never guessed from the order of the alphabet."""
     declared = {str(number): name for number, name in written.numbers.items()}
-    numbers = sorted(int(name) for name in given if name.isdecimal())
+    numbers = sorted(map(int, given))
     if listed.format == written.format == "coco" and not names_file:
         if numbers[:1] == [0] and "0" not in declared:
             raise _numbered_otherwise(listed, "0", declared)

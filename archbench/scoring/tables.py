@@ -1,4 +1,4 @@
-from archbench.report.blocks import Cell, Column, Table, text_column
+from archbench.report.blocks import Cell, Column, Table, p_cell, text_column
 from archbench.report.words import PROTOCOLS
 from archbench.scoring.files import Scored
 
@@ -50,6 +50,7 @@ def tables(scored: Scored, *, every_figure: bool) -> list[Table]:
                 unit="points",
             ),
             Column("95% interval", [_range(x["interval"], "+") for x in compared.values()], unit="points"),
+            Column("p", [p_cell(x["p"]) if x["p"] else Cell("") for x in compared.values()]),
         ]
         note = "An interval that holds 0 means that these pictures cannot tell the two apart."
         made.append(Table("Against the other detections", columns, [note]))

@@ -1,12 +1,13 @@
 """YAML 1.2 as plain values that remember their lines."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from archbench.errors import InputError
 
@@ -14,16 +15,24 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # with aliases expanded
 
+STRING, NULL, MERGE = (f"tag:yaml.org,2002:{name}" for name in ("str", "null", "merge"))
+
 Key = tuple[str | int, ...]
 
 
-def parse(text: str | bytes, origin: str) -> tuple[Any, dict[Key, int]]:
-    """The document's value, and the line of each key in it."""
+def parse(
+    text: str | bytes, origin: str, is_text: Callable[[Key], bool] = lambda _: False
+) -> tuple[Any, dict[Key, int]]:
+    """The document's value, and the line of each key in it.
+
+    Keys, and the values that `is_text` selects, stay as they were typed: 007 and 1.10 are names there.
+    """
     if len(text) > MAX_BYTES:
         raise InputError(f"{origin} is larger than {MAX_BYTES:,} bytes, the limit for a YAML file.")
     try:
         _check_size(text, origin)
-        document = YAML().load(text)
+        root = YAML().compose(text)
+        document = root and YAML().constructor.construct_document(_as_typed(root, (), is_text))
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = str(error.problem or error.context)
@@ -68,6 +77,35 @@ def _check_size(text: str | bytes, origin: str) -> None:
                 f"{origin}, line {event.start_mark.line + 1}: a YAML file may hold {MAX_VALUES:,} values, "
                 f"aliases included, nested {MAX_DEPTH} deep. Simplify it."
             )
+
+
+def _as_typed(node: Node, key: Key, is_text: Callable[[Key], bool]) -> Node:
+    if isinstance(node, MappingNode):
+        node.value = [
+            (name, _as_typed(value, key, is_text))
+            if name.tag == MERGE
+            else (_string(name), _as_typed(value, (*key, str(name.value)), is_text))
+            for name, value in node.value
+        ]
+    elif isinstance(node, SequenceNode):
+        node.value = [_as_typed(item, (*key, index), is_text) for index, item in enumerate(node.value)]
+    elif node.tag == NULL:  # it restores a default, except in a list of names
+        return _string(node) if node.value and key and str(key[-1]).isdecimal() and is_text(key) else node
+    elif node.tag == STRING or is_text(key):
+        return _string(node)
+    return node
+
+
+def _string(node: Node) -> Node:
+    """JSON writers escape an emoji as two UTF-16 surrogates, which are joined here."""
+    if not isinstance(node, ScalarNode):
+        return node
+    try:
+        text = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeDecodeError:
+        problem = "an escape is half of a character; type the character itself"
+        raise MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+    return ScalarNode(STRING, text, node.start_mark, node.end_mark)
 
 
 def _plain(node: Any, key: Key, lines: dict[Key, int]) -> Any:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from archbench.errors import InputError
 from archbench.suite.document import MAX_BYTES, Key, parse
 from archbench.suite.explain import explain
+from archbench.suite.fields import is_text
 from archbench.suite.origin import Origin, Spot
 from archbench.suite.schema import Suite
 
@@ -52,7 +53,7 @@ def load(source: SuiteSource, overrides: Sequence[str] = ()) -> tuple[Suite, Ori
             and origin.layer("report") < len(documents)
         ):
             values = _with(values, ("report", "baseline"), None, option)  # it named one of the rows before
-        for key, value in _leaves(top, parse(text, option)[0]):
+        for key, value in _leaves(top, _value(text, option, top)):
             values = _with(values, key, value, option)
             origin.forget(key)
             for length in range(1, len(key) + 1):
@@ -64,6 +65,10 @@ def load(source: SuiteSource, overrides: Sequence[str] = ()) -> tuple[Suite, Ori
     except ValidationError as error:
         problems = (f"{origin.place(*p['loc'])}: {explain(p, p['loc'])}" for p in error.errors())
         raise InputError("\n".join(problems)) from None
+
+
+def _value(text: str, option: str, above: Key) -> Any:
+    return parse(text, option, lambda key: is_text((*above, *key)))[0]
 
 
 def shipped() -> dict[str, Path]:
@@ -99,7 +104,7 @@ def _find(name: str | Path, folder: Path, place: str) -> Path:
 def _read(file: Path) -> Document:
     try:
         with file.open("rb") as stream:
-            values, lines = parse(stream.read(MAX_BYTES + 1), str(file))
+            values, lines = parse(stream.read(MAX_BYTES + 1), str(file), is_text)
     except OSError as error:
         raise InputError(f"Cannot read the suite {file}: {error.strerror}.") from None
     if not isinstance(values, dict):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from archbench.suite.document import Key
+from archbench.suite.schema import Data
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,14 @@ class Origin:
     def layer(self, *key: str | int) -> int:
         """The last layer that wrote anything under `key`."""
         return max((spot.layer for at, spot in self.spots.items() if at[: len(key)] == key), default=-1)
+
+    def later_data(self, data: Data) -> Data:
+        """What was said after `data.dataset`, by --set or by an extending suite, and so holds for any
+        dataset."""
+        later = [
+            key for key in ("classes", "split") if self.layer("data", key) > self.layer("data", "dataset")
+        ]
+        return Data(**{key: getattr(data, key) for key in (*later, "bit_depth")})
 
     def changes_after(self, layer: int) -> list[str]:
         """What later layers changed: each `--set` as it was typed, and the keys of each file."""

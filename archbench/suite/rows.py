@@ -48,6 +48,7 @@ class Entry:
     batch: int
     weights: str | None
     detections: str | None
+    detections_complete: bool  # whether a test image without any was looked at all the same
     names: Names | None
     train: Train
     published: Published | None
@@ -94,6 +95,7 @@ class _Checked(Section):
     batch: Batch
     weights: str | None = None
     detections: str | None = None
+    detections_complete: bool = False
     names: Names | None = None
     train: Train
 
@@ -238,6 +240,8 @@ def _entry(
         label += f" on {backbone}"
     if checked.weights and checked.detections:
         raise InputError(f"{origin.place(*draft.key)}: give a row `weights` or `detections`, not both.")
+    if checked.detections_complete and not checked.detections:
+        raise InputError(f"{origin.place(*draft.key)}: `detections_complete` is for a row with `detections`.")
     if is_onnx(checked.model) and checked.runtime.startswith("torch") and ("runtime",) not in settings:
         checked = checked.model_copy(update={"runtime": "onnxruntime"})
     named = ", ".join(f"{name.rpartition('.')[2]} {show(value)}" for name, value in grid.items())
@@ -257,6 +261,7 @@ def _entry(
         batch=checked.batch,
         weights=checked.weights,
         detections=checked.detections,
+        detections_complete=checked.detections_complete,
         names=checked.names,
         train=checked.train,
         published=draft.published,

@@ -81,6 +81,7 @@ class Data(Section):
     format: Literal["voc", "kitti", "coco", "yolo", "text"] | None = None
     classes: Annotated[dict[Name, list[Name]], Field(min_length=1)] | None = None
     split: Split = Split()
+    bit_depth: Annotated[Whole, Field(ge=8, le=16)] | None = None
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -230,7 +231,7 @@ class Limits(Section):
 class Gate(Limits):
     limit: Percentage = 0.05
     seconds: Annotated[Number, Field(ge=0)] = 60.0
-    metric: Literal["forward", "pipeline"] = "forward"
+    metric: Literal["model", "forward", "pipeline"] = "model"
     models: dict[Name, Limits] = {}
 
 
@@ -317,6 +318,7 @@ class Step(Section):
     batch: Batch | None = None
     weights: str | None = None
     detections: str | None = None
+    detections_complete: bool | None = None
     names: Names | None = None
     train: dict[str, Any] = {}
     published: Published | None = None

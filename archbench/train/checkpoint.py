@@ -1,5 +1,6 @@
 """An unfinished training in one safetensors file."""
 
+import hashlib
 import json
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -7,14 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors import SafetensorError
+from safetensors.torch import load, save_file
 from torch import Tensor, nn
 
+from archbench.errors import InputError
 from archbench.files import replacing
+from archbench.models.weights import digest_of, metadata_of
 from archbench.train.average import Average
 
-FORMAT = "1"
+FORMAT = "2"
+DAMAGE = (FileNotFoundError, SafetensorError, ValueError, KeyError, TypeError, AttributeError)
 
 
 @dataclass
@@ -62,7 +66,7 @@ class Saver:
     def _write(self, tensors: dict[str, Tensor], notes: dict[str, str]) -> None:
         try:
             with replacing(self.path, durable=True) as temporary:
-                save_file(tensors, temporary, notes)
+                save_file(tensors, temporary, {**notes, "digest": _digest(tensors, notes)})
         except (SafetensorError, OSError) as error:
             raise OSError(
                 f"cannot write the checkpoint in {self.path.parent} ({error}). Free some space, as with "
@@ -70,20 +74,43 @@ class Saver:
             ) from None
 
 
+def _digest(tensors: dict[str, Tensor], notes: dict[str, str]) -> str:
+    shapes = {name: [str(tensor.dtype), *tensor.shape] for name, tensor in tensors.items()}
+    return hashlib.sha256(
+        json.dumps([digest_of(tensors), shapes, notes], sort_keys=True).encode()
+    ).hexdigest()
+
+
 def finished_epochs(path: Path) -> int:
-    if not path.exists():
+    try:
+        return len(json.loads(metadata_of(path)["history"]))
+    except DAMAGE:
         return 0
-    with safe_open(path, "pt") as file:
-        return len(json.loads(file.metadata()["history"]))
+
+
+def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]] | None:
+    """None if it is missing or damaged. Format 1 has no digest."""
+    try:
+        notes = metadata_of(path)
+        if int(notes["format"]) > int(FORMAT):
+            raise InputError(f"{path} is from a later archbench. Upgrade, or give --store another folder.")
+        tensors = load(path.read_bytes())
+        digest = notes.pop("digest") if notes["format"] != "1" else None
+        json.loads(notes["history"])
+    except DAMAGE:
+        return None
+    return (tensors, notes) if digest in (None, _digest(tensors, notes)) else None
 
 
 def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, average: Average) -> State:
+    """Without a whole checkpoint, the training starts from its first epoch."""
+    if (saved := _read(path)) is None:
+        return State()
     parts: dict[str, dict[str, Tensor]] = {"best": {}, "average": {}}
-    with safe_open(path, "pt") as file:
-        notes = file.metadata()
-        for key in file.keys():  # noqa: SIM118  (not a dict)
-            part, name = key.split("/", 1)
-            parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
+    stored, notes = saved
+    for key, tensor in stored.items():
+        part, name = key.split("/", 1)
+        parts.setdefault(part, {})[name] = tensor
     model.load_state_dict(parts.pop("model"))
     state = State(json.loads(notes["history"]), int(notes["best_epoch"]), parts.pop("best"))
     average.updates = int(notes["updates"])

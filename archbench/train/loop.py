@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from archbench.models.contract import checked_loss
 from archbench.progress import Advance, unwatched
@@ -24,6 +25,7 @@ from archbench_zoo import Targets
 
 STEPS_BETWEEN_LOOKS = 10  # reading the loss makes the processor wait for a GPU
 PROBE_PIXELS = 8 * 160 * 160  # the most that a step which is only timed may hold on the CPU
+WEIGHT_COPIES = 3  # at least: the weights, their gradients and the optimiser's momentum
 
 Validate = Callable[[nn.Module], dict[str, float]]
 
@@ -44,9 +46,7 @@ class Trainer:
 
     def fit(self, validate: Validate, saved: Path, advance: Advance = unwatched) -> State:
         """Train, going on from `saved` if it exists. The best epoch has the highest sum of `validate`."""
-        state = (
-            checkpoint.restore(saved, self.model, self.optimizer, self.average) if saved.exists() else State()
-        )
+        state = checkpoint.restore(saved, self.model, self.optimizer, self.average)
         saver, standing, resumed = checkpoint.Saver(saved), "", len(state.history)
         epochs = range(resumed + 1, self.recipe.epochs + 1)
 
@@ -89,6 +89,36 @@ class Trainer:
         )
         passes, update = self.time_step(trial)
         return (passes * whole.batch / small + update) * whole.per_epoch
+
+    def least_memory(self) -> tuple[int, int]:
+        """A lower bound on a step's bytes: those of the weights and the optimiser, and those for each image.
+
+        It runs two images, and counts the tensors that a backward pass would need without keeping them.
+        """
+        counted: Any = WeakIdKeyDictionary()
+        sizes: list[int] = []
+
+        def count(tensor: Tensor) -> Any:
+            # Weights, also as autocast has narrowed them, are the same for any batch.
+            if (
+                tensor.layout == torch.strided
+                and tensor.shape not in shapes
+                and (storage := tensor.untyped_storage()) not in counted
+            ):
+                counted[storage] = None
+                sizes.append(storage.nbytes())
+
+        shapes = {shape for p in self.model.parameters() for shape in (p.shape, p.shape[::-1])}
+        pair = Batches(
+            self.batches.samples,
+            self.batches.size,
+            self.recipe.model_copy(update={"batch": 2}),
+            self.batches.read,
+        )
+        self.model.train()
+        with torch.autograd.graph.saved_tensors_hooks(count, count):
+            self._forward(pair[0][0])
+        return WEIGHT_COPIES * sum(p.nbytes for p in self.model.parameters()), sum(sizes) // 2
 
     def time_step(self, batches: Batches) -> tuple[float, float]:
         """The seconds of both passes, and of the update, in the fastest of three real steps."""
@@ -141,13 +171,16 @@ class Trainer:
         self.optimizer.zero_grad()
         self.average.update()
 
-    def _backward(self, canvases: Tensor, targets: Targets) -> Tensor:
+    def _forward(self, canvases: Tensor) -> Any:
         device = self.machine.device
         with (
             torch.autocast(device.type, torch.bfloat16, enabled=self.bf16),
             nullcontext() if self.machine.on_gpu else CpuGradients(),
         ):
-            outputs = self.model(to_input(canvases, device, self.machine.training_format))
+            return self.model(to_input(canvases, device, self.machine.training_format))
+
+    def _backward(self, canvases: Tensor, targets: Targets) -> Tensor:
+        device, outputs = self.machine.device, self._forward(canvases)
         sent = Targets(*(part.to(device, non_blocking=self.machine.is_cuda) for part in targets))
         loss = checked_loss(self.model.loss(outputs, sent))
         loss.backward()

@@ -59,9 +59,9 @@ def _line(line: str, keypoints: bool) -> Label:
 
 
 def read_settings(file: Path) -> dict[str, Any]:
-    """A data.yaml, or nothing if the file holds something else."""
+    """A data.yaml with its values as text, or nothing if the file holds something else."""
     with file.open("rb") as stream:
-        values = parse(stream.read(MAX_BYTES + 1), str(file))[0]
+        values = parse(stream.read(MAX_BYTES + 1), str(file), lambda _: True)[0]
     return values if isinstance(values, dict) and values.keys() & {"names", "train", "val"} else {}
 
 
@@ -71,15 +71,17 @@ def read_names(file: Path) -> dict[str, str]:
         names = read_settings(file).get("names") or []
     else:
         try:
+            if file.stat().st_size > MAX_BYTES:
+                raise ValueError(f"larger than {MAX_BYTES:,} bytes, the limit for a file of class names")
             names = text_of(file.read_bytes()).strip().splitlines()
         except ValueError as error:
             raise InputError(f"{file}: {error}.") from None
     numbered = dict(enumerate(names)) if isinstance(names, list) else names
     if not isinstance(numbered, dict) or not all(
-        str(number).isdecimal() and isinstance(name, str | int | float) and str(name).strip()
+        str(number).isdecimal() and isinstance(name, str) and name.strip()
         for number, name in numbered.items()
     ):
         raise InputError(
             f"{file}: give each class a name, in a list such as [cat, dog] or as {{0: cat, 1: dog}}."
         )
-    return {str(n): one_line(str(name)) for n, name in sorted((int(n), v) for n, v in numbered.items())}
+    return {str(n): one_line(name) for n, name in sorted((int(n), v) for n, v in numbered.items())}

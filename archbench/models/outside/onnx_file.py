@@ -32,6 +32,8 @@ def _yolov8(outputs: list[Tensor], _: int) -> Candidates:
 
 def _detections(outputs: list[Tensor], classes: int) -> Candidates:
     rows = outputs[0]
+    if rows.shape[-1] < 6 or (rows[..., 5] % 1 > 0).any():
+        raise ValueError("the sixth column holds no class numbers")
     return rows[..., :4], rows[..., 4:5] * nn.functional.one_hot(rows[..., 5].long(), classes)
 
 

@@ -3,7 +3,8 @@
 Their class 0 is the background.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,9 @@ from torchvision.ops import box_iou
 from archbench.errors import InputError, NoSuchModel, describe, suggest
 from archbench.models.outside.base import Outside, check_flag
 from archbench_zoo.detector import Standardise, Targets
+from archbench_zoo.heads.cells import in_ignored_region
+
+CERTAIN = 40.0  # a logit whose chance rounds to 1
 
 
 def builder(name: str) -> Callable[..., nn.Module]:
@@ -91,13 +95,33 @@ class OneStage(_Torchvision):
     def loss(self, outputs: dict[str, Tensor], targets: Targets) -> Tensor:
         truth, anchors = self._truth(targets), self._anchors.to(targets.boxes.device)
         more = [self._cells] if isinstance(self.net, detection.FCOS) else []
+        outputs = {key: value.float() for key, value in outputs.items()}
+        with torch.no_grad():
+            ignored = in_ignored_region(self.decode(outputs)[0], targets)
+
+        def excused(matches: list[Tensor]) -> dict[str, Tensor]:
+            """A candidate that is no positive and lies in an ignored region is certain background: no
+            loss."""
+            logits = outputs["cls_logits"]
+            background = torch.full_like(logits[0, 0], -CERTAIN)
+            background[0] = CERTAIN if isinstance(self.net, detection.ssd.SSD) else -CERTAIN
+            chosen = ignored & (torch.stack(matches) < 0)
+            return outputs | {"cls_logits": torch.where(chosen[..., None], background, logits)}
+
         if isinstance(self.net, detection.ssd.SSD):
             nothing, match = torch.full_like(anchors[:, 0], -1).long(), self.net.proposal_matcher
-            more = [
-                [match(box_iou(own["boxes"], anchors)) if len(own["boxes"]) else nothing for own in truth]
+            matches = [
+                match(box_iou(own["boxes"], anchors)) if len(own["boxes"]) else nothing for own in truth
             ]
-        outputs = {key: value.float() for key, value in outputs.items()}
-        return _total(self.net.compute_loss(truth, outputs, [anchors] * len(truth), *more))
+            return _total(self.net.compute_loss(truth, excused(matches), [anchors] * len(truth), matches))
+
+        def head_loss(
+            own: Callable[..., Any], truth: Any, _: Any, anchors: Any, matches: list[Tensor]
+        ) -> Any:
+            return own(truth, excused(matches), anchors, matches)
+
+        with _intercepted(self.net.head, "compute_loss", head_loss):
+            return _total(self.net.compute_loss(truth, outputs, [anchors] * len(truth), *more))
 
 
 class TwoStage(_Torchvision):
@@ -132,9 +156,33 @@ class TwoStage(_Torchvision):
     def loss(self, maps: dict[str, Tensor], targets: Targets) -> Tensor:
         truth, maps = self._truth(targets), {key: value.float() for key, value in maps.items()}
         images = self._images(len(truth), targets.boxes)
-        proposals, first = self.net.rpn(images, maps, truth)
-        _, second = self.net.roi_heads(maps, proposals, images.image_sizes, truth)
+
+        def assign(place: int, own: Callable[..., Any], boxes: list[Tensor], *more: Any) -> Any:
+            """The label -1 keeps an anchor or a proposal from being sampled. `place` is that of the
+            labels."""
+            assigned = own(boxes, *more)
+            ignored = in_ignored_region(pad_sequence(boxes, batch_first=True), targets)
+            for labels, inside in zip(assigned[place], ignored, strict=True):
+                labels.masked_fill_((labels == 0) & inside[: len(labels)], -1)
+            return assigned
+
+        with (
+            _intercepted(self.net.rpn, "assign_targets_to_anchors", partial(assign, 0)),
+            _intercepted(self.net.roi_heads, "assign_targets_to_proposals", partial(assign, 1)),
+        ):
+            proposals, first = self.net.rpn(images, maps, truth)
+            _, second = self.net.roi_heads(maps, proposals, images.image_sizes, truth)
         return _total(first | second)
+
+
+@contextmanager
+def _intercepted(module: nn.Module, method: str, through: Callable[..., Any]) -> Iterator[None]:
+    """`through` is given the method and its arguments. torchvision has no other way into its matching."""
+    setattr(module, method, partial(through, getattr(module, method)))
+    try:
+        yield
+    finally:
+        delattr(module, method)
 
 
 def _total(terms: dict[str, Tensor]) -> Tensor:

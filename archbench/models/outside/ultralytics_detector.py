@@ -4,6 +4,7 @@ Ultralytics is under the AGPL. archbench does not depend on it, and calls it onl
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -18,7 +19,7 @@ from archbench.models.outside.base import Outside, check_flag
 from archbench.models.weights import read_weights
 from archbench_zoo.boxes import centres, sides
 from archbench_zoo.detector import Targets
-from archbench_zoo.heads.cells import grid
+from archbench_zoo.heads.cells import grid, in_ignored_region
 
 
 def builder(name: str, locate: Callable[[str], Path]) -> Callable[..., nn.Module]:
@@ -92,7 +93,27 @@ class Ultralytics(Outside):
             "cls": targets.labels[real].float(),
             "bboxes": torch.cat([centres(boxes), sides(boxes)], -1),
         }
-        return self.net.loss(batch, _widened(outputs))[0].sum()
+        if getattr(self.net, "criterion", None) is None:
+            self.net.criterion = self.net.init_criterion()
+        whole = self.net.criterion
+        with ExitStack() as hooks:
+            for criterion in [whole] if hasattr(whole, "assigner") else [whole.one2many, whole.one2one]:
+                _excuse_ignored(criterion, targets, hooks)
+            return self.net.loss(batch, _widened(outputs))[0].sum()
+
+
+def _excuse_ignored(criterion: Any, targets: Targets, hooks: ExitStack) -> None:
+    """Take the class loss off the candidates that lie in an ignored region and were assigned no object."""
+    counted = []
+
+    def assigned(_: nn.Module, given: tuple[Tensor, ...], assignment: tuple[Tensor, ...]) -> None:
+        boxes, positive = given[1], assignment[3].bool()
+        counted.append(positive | ~in_ignored_region(boxes, targets))
+
+    hooks.enter_context(criterion.assigner.register_forward_hook(assigned))
+    hooks.enter_context(
+        criterion.bce.register_forward_hook(lambda _, __, loss: loss * counted.pop()[..., None])
+    )
 
 
 def _raw(head: Any, features: list[Tensor]) -> dict[str, Any]:

@@ -24,7 +24,8 @@ def class_table(results: Results) -> Table | None:
         name: [ap for row in rows if (ap := row.classes.get(name, {}).get("ap50")) is not None]
         for name in classes
     }
-    notes = ["On the test pictures, with the weights of the epoch that was best on the validation pictures."]
+    chosen = " A row trained here has the weights of the epoch that was best on the validation pictures."
+    notes = ["On the test pictures." + chosen * any(row.seeds for row in rows)]
     if empty := [name for name in classes if not figures[name]]:
         notes.append(
             f"Left out of the mean, having no objects in the test split: {listed(empty, MOST_NAMED)}."

@@ -20,7 +20,7 @@ def _settings(values: Mapping[str, Any] | None) -> str:
     return "; ".join(
         f"{key.replace('_', ' ')}: {words[value] if isinstance(value, bool) else show(value)}"
         for key, value in (values or {}).items()
-        if value is not None and key not in ("augment", "gpu")
+        if value is not None and key not in ("augment", "gpu", "disturbed")
     )
 
 

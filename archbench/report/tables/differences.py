@@ -1,12 +1,13 @@
 """Each row against the baseline row, and each step of an ablation against the one before."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from archbench.report import noise
-from archbench.report.blocks import MISSING, Cell, Column, Table, interval_cell, signed
+from archbench.report.blocks import MISSING, Cell, Column, Table, interval_cell, p_cell, signed
 from archbench.report.metrics import FLOPS, MAP50, MAP50_95, PARAMS, Metric, rate
 from archbench.report.tables.main import names
-from archbench.results import Results, RowResult
+from archbench.results import Difference, Results, RowResult
 
 BASE = Cell("base", absent=True)
 Pairs = Sequence[tuple[RowResult, RowResult | None]]  # a row, and the one that it is set against
@@ -37,23 +38,41 @@ def _ratio(metric: Metric, pairs: Pairs) -> Column:
     return Column(metric.title, _cells(pairs, cell), unit="ratio")
 
 
+def _map_columns(pairs: Pairs) -> list[Column]:
+    """The difference in mAP@0.5, its confidence interval and its p-value."""
+    found = [noise.map_difference(row, other, "map50") if other else None for row, other in pairs]
+
+    def cells(make: Callable[[Difference], Cell]) -> list[Cell]:
+        return [
+            BASE if other is None else make(d) if d else MISSING
+            for d, (_, other) in zip(found, pairs, strict=True)
+        ]
+
+    return [
+        _difference(MAP50, pairs, "Δ", "mAP@0.5"),
+        Column(
+            "95% interval", cells(lambda d: interval_cell(100 * d.low, 100 * d.high, "+.2f")), group="mAP@0.5"
+        ),
+        Column("p", cells(lambda d: p_cell(d.p)), group="mAP@0.5"),
+    ]
+
+
 def _noise_note(results: Results) -> str:
-    how = "the sum of the two spreads over seeds" if _has_seeds(results) else "its paired 95% interval"
-    accuracy = f" For mAP that is {how}." if any(row.map50 is not None for row in results.rows) else ""
-    return f"\N{DAGGER} marks a difference that is within noise.{accuracy}"
-
-
-def _has_seeds(results: Results) -> bool:
-    return any(row.map50_sd is not None for row in results.rows)
+    covered = (
+        "the seeds and the test images"
+        if any(row.seeds[1:] for row in results.rows)
+        else "the test images, and not training noise"
+    )
+    scored = any(row.map50 is not None for row in results.rows)
+    return (
+        "\N{DAGGER} marks a difference whose 95% confidence interval holds no change."
+        + f" For mAP, the interval and the p-value cover {covered}." * scored
+    )
 
 
 def baseline_table(results: Results) -> Table | None:
     base = next(row for row in results.rows if row.name == results.baseline)
     pairs = [(row, None if row is base else base) for row in results.rows]
-
-    def map_range(row: RowResult, other: RowResult) -> Cell | None:
-        found = noise.map_range(row, other, "map50")
-        return interval_cell(100 * found[0], 100 * found[1], "+.2f") if found else None
 
     def time(row: RowResult, other: RowResult) -> Cell | None:
         found = noise.time_ratio(row, other, "forward")
@@ -67,20 +86,15 @@ def baseline_table(results: Results) -> Table | None:
         found = noise.time_ratio(row, other, "forward")
         return interval_cell(found.low, found.high, ".3f") if found else None
 
-    columns = []
-    if base.map50 is not None:
-        title = "± spreads" if _has_seeds(results) else "95% interval"
-        columns += [
-            _difference(MAP50, pairs, "Δ", "mAP@0.5"),
-            Column(title, _cells(pairs, map_range), group="mAP@0.5"),
-        ]
+    columns = _map_columns(pairs) if base.map50 is not None else []
     if base.latency_ms:
         columns.append(Column("Ratio", _cells(pairs, time), group="Forward time"))
         columns.append(Column("95% interval", _cells(pairs, time_range), group="Forward time"))
     columns += [_ratio(metric, pairs) for metric in (PARAMS, FLOPS) if metric.value(base)]
     if not (columns and results.rows[1:]):
         return None
-    notes = [_noise_note(results)] if any(cell.tied for column in columns for cell in column.cells) else []
+    tied = any(cell.tied for column in columns for cell in column.cells)
+    notes = [_noise_note(results)] if tied or base.map50 is not None else []
     return Table(f"Against {base.name}", [*names(results.rows), *columns], notes, "baseline")
 
 
@@ -93,5 +107,7 @@ def ablation_table(results: Results) -> Table | None:
         m for m in (MAP50, MAP50_95, rate(rows), PARAMS, FLOPS) if any(v is not None for v in m.values(rows))
     ]
     columns = [_difference(metric, pairs, f"Δ {metric.title}") for metric in metrics]
+    if MAP50 in metrics:
+        columns[1:1] = [replace(column, group="") for column in _map_columns(pairs)[1:]]
     notes = [f"Each step less the one before. {_noise_note(results)}"]
     return Table("What each step changes", [*names(rows), *columns], notes, "ablation") if columns else None

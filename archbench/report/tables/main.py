@@ -72,7 +72,7 @@ def chosen_metrics(results: Results, *, accuracy: bool = True) -> list[Metric]:
 
 def main_table(results: Results, *, accuracy: bool = True) -> Table:
     rows, conditions = results.rows, results.conditions
-    accuracy = accuracy and any(row.detects for row in rows)
+    expects_map = accuracy and (results.data is not None or any(row.detects for row in rows))
     metrics = chosen_metrics(results, accuracy=accuracy)
     columns = [metric.column(rows) for metric in metrics]
     if results.budget != Budget():
@@ -93,7 +93,7 @@ def main_table(results: Results, *, accuracy: bool = True) -> Table:
             "Bold marks the best value"
             + (f", and {TIED} one that cannot be told apart from it." if tied else ".")
         )
-    notes += [*results.notes, *_gaps(rows, accuracy), *uncounted(rows)]
+    notes += [*results.notes, *_gaps(rows, expects_map), *uncounted(rows)]
     return Table(results.title, [*names(rows, every=True), *columns], notes, "main")
 
 
@@ -111,23 +111,30 @@ def _rate_note(rows: Rows, metrics: list[Metric]) -> str:
 def _accuracy_note(results: Results) -> str:
     conditions, data = results.conditions, results.data
     protocol, epochs = conditions["accuracy"].get("protocol"), (conditions["train"] or {}).get("epochs")
+    elsewhere = any(row.trained_elsewhere and row.map50 is not None for row in results.rows)
     parts = [f"by the {PROTOCOLS[protocol]} protocol"] if protocol else []
     parts += [f"on {data.pictures['test']:,} test pictures of {data.name}"] if data else []
     parts += (
         [f"after {counted(epochs, 'epoch')}"]
-        if epochs and "train.epochs" not in results.rows[0].varied
+        if epochs and not elsewhere and "train.epochs" not in results.rows[0].varied
         else []
     )
     said = f"mAP is {', '.join(parts)}. " if parts else ""
-    if any(row.trained_elsewhere for row in results.rows):
+    if elsewhere:
+        said += (
+            f"Rows trained here had {counted(epochs, 'epoch')}. "
+            if epochs and "train.epochs" not in results.rows[0].varied
+            else ""
+        )
         said += "Rows trained elsewhere had their own recipe, and may have seen these pictures. "
     if not (seeds := {len(row.seeds) for row in results.rows if row.map50 is not None and row.seeds}):
         return said.strip()
-    if len(seeds) > 1:
+    if len(seeds) > 1 or (elsewhere and seeds != {1}):
         return f"{said}Where ± is given, it is the standard deviation over seeds."
     if (count := seeds.pop()) > 1:
         return f"{said}It is the mean ± the standard deviation of {count} trainings a row."
-    return f"{said}Each row was trained once, so intervals and ties leave out training noise."
+    once = "No row has several seeds" if elsewhere else "Each row was trained once"
+    return f"{said}{once}, so intervals and ties leave out training noise."
 
 
 def _gaps(rows: Rows, accuracy: bool) -> Iterator[str]:

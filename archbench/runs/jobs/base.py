@@ -5,6 +5,7 @@ from typing import Any
 
 from archbench.progress import Advance
 from archbench.runs.context import Context
+from archbench.runs.rows import Subject
 from archbench.runs.store import Record
 
 
@@ -14,8 +15,10 @@ class Job(ABC):
     record: Record | None = None
     error: str | None = None
     seconds = 0.0  # estimated
+    asked = True  # false for a step that --only leaves out, whose record is only looked up
 
-    def __init__(self, context: Context, title: str, fresh: bool) -> None:
+    def __init__(self, context: Context, subjects: Sequence[Subject], title: str, fresh: bool) -> None:
+        self.subjects = subjects
         self.context, self.title, self.label, self.fresh = context, title, f"{self.kind} {title}", fresh
 
     @property
@@ -45,12 +48,15 @@ class Job(ABC):
 
     def look_up(self) -> bool:
         """Take the record from the store, if it is there and may be used."""
+        store = self.context.store
         if self.record is None and not self.fresh and all(job.ended for job in self.needs):
-            record = self.context.store.read(self.kind, self.inputs())
+            record = store.read(self.kind, self.inputs()) if store.has_any(self.kind) else None
             self.record = record if record and self.is_whole(record) else None
         return self.record is not None
 
     def run(self, advance: Advance) -> None:
         record = self.work(advance)
+        for subject in self.subjects:
+            subject.observed.running.check_files()
         self.context.store.write(self.kind, self.inputs(), record, self.title)
         self.record = record

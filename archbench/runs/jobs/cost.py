@@ -12,14 +12,14 @@ class CostJob(Job):
     kind = "cost"
 
     def __init__(self, context: Context, subject: Subject, fresh: bool, remark: str = "") -> None:
-        super().__init__(context, subject.name + remark, fresh)
+        super().__init__(context, [subject], subject.name + remark, fresh)
         self.subject = subject
 
     def inputs(self) -> dict[str, Any]:
         return {
             "model": self.subject.network,
             "versions": versions(),
-            "code": fingerprint(["archbench.cost"]),
+            "code": fingerprint(["archbench.cost", "archbench.runs.rows"]),
         }
 
     def estimate(self) -> float:

@@ -1,5 +1,7 @@
 import hashlib
+import os
 import platform
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -18,8 +20,11 @@ from archbench.runs.context import Context
 from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.train import TrainJob
 from archbench.runs.rows import Subject
-from archbench.runs.store import Record
+from archbench.runs.store import Record, key_of
 from archbench.runtimes.support import EXPORTED
+
+# The environment variables by which libraries choose their kernels and threads, and CUDA its devices.
+TUNING = re.compile(r"(G?OMP|KMP|MKL|DNNL|ONEDNN|ATEN|CUDNN|CUBLAS|NVIDIA_TF32|PYTORCH_CUDA)_|CUDA_VISIBLE")
 
 
 class LatencyJob(Job):
@@ -31,9 +36,12 @@ class LatencyJob(Job):
         self, context: Context, subjects: Sequence[Subject], trainings: Mapping[str, TrainJob], fresh: bool
     ) -> None:
         super().__init__(
-            context, f"of {len(subjects)} rows, in turn" if subjects[1:] else subjects[0].name, fresh
+            context,
+            subjects,
+            f"of {len(subjects)} rows, in turn" if subjects[1:] else subjects[0].name,
+            fresh,
         )
-        self.subjects, self.trainings, self.needs = subjects, trainings, list(trainings.values())
+        self.trainings, self.needs = trainings, list(trainings.values())
 
     def _weights(self) -> dict[str, str]:
         """By row. Empty unless every detector is trained, since the work of NMS depends on the weights."""
@@ -50,6 +58,7 @@ class LatencyJob(Job):
             ],
             "conditions": context.conditions,
             "machine": [hashlib.sha256(platform.node().encode()).hexdigest(), str(context.machine.device)],
+            "environment": key_of({name: value for name, value in os.environ.items() if TUNING.match(name)}),
             "settings": [context.suite.latency.model_dump(), context.suite.accuracy.model_dump()],
             "picture": hashlib.sha256(context.workshop.picture.tobytes()).hexdigest(),
             "code": fingerprint([__name__]),
@@ -124,10 +133,11 @@ class LatencyJob(Job):
         return {"rows": rows, "facts": session.facts(), "warnings": [*warnings, *session.warnings]}
 
     def is_whole(self, record: Record) -> bool:
-        """A failure may pass, so it is tried again."""
-        rows = record["rows"].values()
-        return all(
-            "error" not in row and self.context.store.holds((row["export"] or {}).get("file")) for row in rows
+        """A failure or a disturbance may pass, so a run that asks for latency measures it again."""
+        rows, store = record["rows"].values(), self.context.store
+        return not self.asked or (
+            not record["facts"]["disturbed"]
+            and all("error" not in row and store.holds_export(row["export"]) for row in rows)
         )
 
 

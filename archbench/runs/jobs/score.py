@@ -8,12 +8,13 @@ from archbench.accuracy import RESAMPLES
 from archbench.boxes import Found
 from archbench.models.fingerprint import fingerprint
 from archbench.progress import Advance
-from archbench.runs.context import Context
+from archbench.runs.context import Context, versions
 from archbench.runs.evaluation import detections_on, scores_of
 from archbench.runs.jobs.base import Job
 from archbench.runs.jobs.train import TrainJob
 from archbench.runs.rows import Subject
 from archbench.runs.store import Record
+from archbench.runtimes.checks import OutputCheck
 
 
 class ScoreJob(Job):
@@ -30,7 +31,7 @@ class ScoreJob(Job):
         training: TrainJob | None = None,
         imported: Found | None = None,
     ) -> None:
-        super().__init__(context, title, fresh)
+        super().__init__(context, [subject], title, fresh)
         self.subject, self.training, self.imported = subject, training, imported
         self.needs = [training] if training else []
 
@@ -46,6 +47,7 @@ class ScoreJob(Job):
             else hashlib.sha256(save(vars(self.imported))).hexdigest(),
             "data": [context.digests["test"], context.dataset and context.dataset.classes],
             "rules": context.suite.accuracy.model_dump(),
+            "versions": versions(),
             "code": fingerprint([__name__]),
         }
 
@@ -59,17 +61,23 @@ class ScoreJob(Job):
     def work(self, advance: Advance) -> Record:
         context, rules, found, export = self.context, self.context.suite.accuracy, self.imported, None
         assert context.dataset is not None
+        check = OutputCheck(rules.score_threshold)
         if found is None:
             model = context.load(self.subject, self._weights)
             with context.machine.settings():  # again, in case the builder has changed one
                 prepared = context.workshop.prepared(self.subject, model, rules.score_threshold)
+                prepared.check = check
                 found = detections_on(prepared, context.split("test"), context.pictures, advance)
             export = prepared.forward.export
+        scores = scores_of(found, context.dataset, "test", rules, RESAMPLES)
+        if self.imported is None:
+            check.conclude(scores.map50, len(found), trained_here=self.training is not None)
         return {
-            **asdict(scores_of(found, context.dataset, "test", rules, RESAMPLES)),
+            **asdict(scores),
             "detections": context.store.keep("detections", save(vars(found))),
             "export": context.store.note_export(export),
         }
 
     def is_whole(self, record: Record) -> bool:
-        return self.context.store.holds(record["detections"], (record["export"] or {}).get("file"))
+        store = self.context.store
+        return store.holds(record["detections"]) and store.holds_export(record["export"])

@@ -9,24 +9,29 @@ import torch
 from torch import nn
 
 from archbench import files
+from archbench.data.overlap import signatures
+from archbench.errors import InputError
 from archbench.models.weights import Origin, serialised
 from archbench.progress import Advance
 from archbench.results import Training
+from archbench.runs import migration
 from archbench.runs.context import Context, versions
 from archbench.runs.evaluation import detections_on, scores_of
 from archbench.runs.jobs.base import Job
 from archbench.runs.rows import Subject
 from archbench.runs.store import Record
 from archbench.runtimes.engine import Mixed
+from archbench.runtimes.footprint import usable_bytes
 from archbench.runtimes.prepared import Prepared
 from archbench.runtimes.suppression import Suppression
 from archbench.suite.schema import Accuracy
 from archbench.train import Batches, Trainer, anchors_of, finished_epochs
 
-# Raise it when a change to the loop or the augmentation changes what a recipe trains. The other jobs hash
-# their own code, but a mere rearrangement of ours must not throw away days of training.
+# Raise it when a change to the loop or the augmentation changes what a recipe trains; tests/test_recipes.py
+# fails until then. The other jobs hash their own code, but a rearrangement must not cost days of training.
 TRAINING_METHOD = 4
 MOST_WORKERS = 12
+MEMORY_MARGIN = 0.6  # of the free memory, for the batch that is advised: the count is only a lower bound
 VALIDATION = Accuracy(protocol="coco", score_threshold=0.001, nms_iou=0.5, max_detections=100)
 
 
@@ -37,7 +42,7 @@ class TrainJob(Job):
         self.subject = subject
         self.recipe = subject.row.train.model_copy(update={"seed": subject.row.train.seed + repeat})
         seed = f", seed {self.recipe.seed}" if context.suite.seeds > 1 else ""
-        super().__init__(context, subject.name + seed, fresh)
+        super().__init__(context, [subject], subject.name + seed, fresh)
 
     @property
     def weights(self) -> str | None:
@@ -50,7 +55,7 @@ class TrainJob(Job):
     def inputs(self) -> dict[str, Any]:
         context = self.context
         return {
-            "model": self.subject.identity,
+            "model": context.training_identity(self.subject),
             "data": [context.digests["train"], context.digests["val"], self._classes],
             "recipe": context.recipe(self.recipe),
             "method": TRAINING_METHOD,
@@ -58,6 +63,13 @@ class TrainJob(Job):
 
     def is_whole(self, record: Record) -> bool:
         return self.context.store.holds(record["weights"])
+
+    def look_up(self) -> bool:
+        if not (super().look_up() or self.fresh) and self.subject.identity.is_zoo:
+            migration.adopt(
+                self.context.store, self.inputs(), self.subject.source.all_arguments(), self.title
+            )
+        return super().look_up()
 
     def claim(self, *, wait: bool) -> AbstractContextManager[Any]:
         return files.lock(self.context.store.path(self.kind, self.inputs())).acquire(
@@ -68,7 +80,7 @@ class TrainJob(Job):
         """Start a fresh one, which from here on is like any other."""
         if self.fresh:
             self._checkpoint.unlink(missing_ok=True)
-            self.context.store.path(self.kind, self.inputs()).unlink(missing_ok=True)
+            self.context.store.retire(self.kind, self.inputs())
         self.fresh = False
 
     def run(self, advance: Advance) -> None:
@@ -93,6 +105,25 @@ class TrainJob(Job):
             return asked or 0
         return max(1, min(MOST_WORKERS, joblib.cpu_count() // max(1, torch.cuda.device_count()) - 1))
 
+    def check_memory(self) -> None:
+        """The kernel would kill a training on the CPU that is too large, and perhaps other programs first."""
+        context, known = self.context, self.context.training_bytes
+        if self.subject.network not in known:
+            known[self.subject.network] = self._trainer().least_memory()
+        (fixed, each), room = known[self.subject.network], usable_bytes(context.machine)
+        if (needed := fixed + each * (batch := min(self.recipe.batch, len(context.split("train"))))) > room:
+            fitting = int((MEMORY_MARGIN * room - fixed) / max(each, 1))
+            smaller = (
+                f"Set train.batch to {fitting} or less, with train.effective_batch: {batch} to keep the "
+                "step's size"
+                if fitting >= 2
+                else "Lower conditions.size"
+            )
+            raise InputError(
+                f"Training {self.subject.name} at batch {batch} needs more than {needed / 1e9:,.1f} GB, and "
+                f"{room / 1e9:.1f} GB is free. {smaller}."
+            )
+
     def estimate(self) -> float:
         recipe, known = self.recipe, self.context.epoch_seconds
         if (kind := (self.subject.network, recipe.batch)) not in known:
@@ -105,6 +136,7 @@ class TrainJob(Job):
         """By fixed rules, so that the suite's can change without retraining."""
         context, rules = self.context, VALIDATION
         assert context.dataset is not None
+        self.subject.observed.running.check_files()  # before the epoch is saved
         machine = replace(context.machine, memory_format=context.machine.training_format)
         engine = Mixed(model) if machine.training_precision(self.recipe.precision) == "bf16" else None
         suppression = Suppression(rules.score_threshold, rules.nms_iou, rules.max_detections)
@@ -114,13 +146,23 @@ class TrainJob(Job):
         return {"map50": scores.map50, "map50_95": scores.map50_95}
 
     def work(self, advance: Advance) -> Record:
+        context, samples = self.context, self.context.split("train")
+        self.check_memory()
         advance(0, "decoding the pictures")
-        self.context.pictures.fill()
+        context.pictures.fill()
         trainer = self._trainer()
-        with self.context.machine.settings():
+        with context.machine.settings():
             state = trainer.fit(self._validate, self._checkpoint, advance)
         source = self.subject.source
-        origin = Origin(source.label, dict(source.arguments), self.subject.size, self._classes)
+        origin = Origin(
+            source.label,
+            dict(source.arguments),
+            self.subject.size,
+            self._classes,
+            context.dataset.bit_depth if context.dataset else None,
+            context.digests["test"],
+            signatures(samples),
+        )
         weights = self.context.store.keep("weights", serialised(state.best_weights, origin))
         return Training(
             weights=weights,

@@ -11,6 +11,7 @@ from typing import Any
 
 from archbench import files
 from archbench.runs.request import Request
+from archbench.runs.store import key_of
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,14 @@ class Task:
 
     def report(self, **status: Any) -> None:
         """`fraction` and `detail` while it works; at its end `error`, or `outcome`."""
-        files.write(self.file, json.dumps(status))
+        files.write(self.file, json.dumps({**status, "digest": key_of(status)}))
 
     def status(self) -> dict[str, Any]:
+        """Nothing, if the file is missing or damaged."""
         try:
-            return json.loads(self.file.read_bytes())
-        except (FileNotFoundError, ValueError):
+            status = json.loads(self.file.read_bytes())
+            return status if status.pop("digest") == key_of(status) else {}
+        except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
             return {}
 
     def start(self, threads: int | None = None) -> "subprocess.Popen[bytes]":

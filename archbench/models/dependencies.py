@@ -1,0 +1,219 @@
+"""What a user's code reads and calls while it runs: files, environment variables, modules and packages."""
+
+import hashlib
+import importlib
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import archbench_zoo
+from archbench.errors import JobFailure
+from archbench.files import digest_of
+from archbench.installed import FRAMEWORKS, is_library, package_of
+from archbench.memory import uncollected
+
+USER, ARCHBENCH, PYTHON = "user", "archbench", "python"
+Owner = str | Path  # one of those three, or an installed package
+
+# These say where a job runs. With them in its identity, no model could be sent to Slurm or to another GPU.
+PLACEMENT = re.compile(r"(SLURM|SUBMITIT)_.*|CUDA_VISIBLE_DEVICES|OMP_NUM_THREADS|HOSTNAME|TMPDIR|PWD")
+SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/run")
+READS_SOURCE = re.compile(r"importlib\._bootstrap|zipimport|linecache|tokenize")
+LOADS_DATA = re.compile(r"numpy\.|torch\.serialization")  # other files that frameworks open are their own
+
+_ENVIRON: Any = type(os.environ)
+_GET, _ITERATE = _ENVIRON.__getitem__.__code__, _ENVIRON.__iter__.__code__
+_LOOKUPS = {os.getenv.__code__, Mapping.get.__code__, Mapping.__contains__.__code__}
+
+
+@dataclass
+class Dependencies:
+    files: dict[Path, str] = field(default_factory=dict)  # with the hash that each had
+    written: set[Path] = field(default_factory=set)  # logs and caches of its own, which are no input
+    variables: dict[str, str | None] = field(default_factory=dict)
+    code: set[Path] = field(default_factory=set)  # the user's Python files that ran
+    modules: set[str] = field(default_factory=set)  # imported by a name that was computed
+    calls: set[tuple[Owner, Owner]] = field(default_factory=set)
+
+    def update(self, other: "Dependencies") -> None:
+        for name, values in vars(other).items():
+            getattr(self, name).update(values)
+
+    def changed_files(self) -> list[Path]:
+        return [file for file, digest in self.files.items() if _hash(file) != digest]
+
+    def check_files(self) -> None:
+        """A result is stored under the content that the files had when the run was planned."""
+        for file in self.changed_files():
+            raise JobFailure(f"{file} has changed since the run began; run the command again")
+
+    def values(self) -> list[str]:
+        """Hashes of what was read. They show no secret, and stay the same when a folder is moved."""
+        variables = (f"{name}={value!r}" for name, value in self.variables.items())
+        return sorted(
+            [*self.files.values(), *(hashlib.sha256(ascii(v).encode()).hexdigest() for v in variables)]
+        )
+
+    def packages(self, known: Iterable[Path]) -> set[Path]:
+        """`known`, and the packages that the model calls, directly or through packages but frameworks."""
+        reached: set[Owner] = {USER, ARCHBENCH, *filter(is_third_party, known)}
+        while more := {to for by, to in self.calls if by in reached and is_third_party(to)} - reached:
+            reached |= more
+        return {owner for owner in reached if isinstance(owner, Path)}
+
+
+# What each of the user's files depended on when it was imported, which happens once for all rows that share
+# it.
+ON_IMPORT: dict[Path, Dependencies] = {}
+_ACTIVE: list["_Recorder"] = []
+
+
+def is_third_party(owner: Owner) -> bool:
+    return isinstance(owner, Path) and owner.name not in FRAMEWORKS
+
+
+@contextmanager
+def recording(found: Dependencies) -> Iterator[None]:
+    """Add to `found` what this thread does meanwhile."""
+    _listen_to_opens()
+    recorder, before = _Recorder(found), sys.getprofile()
+    _ACTIVE.append(recorder)
+    sys.setprofile(recorder.on_event)
+    try:
+        with uncollected():  # the collector calls other code at any moment, as if the model had called it
+            yield
+    finally:
+        sys.setprofile(before if callable(before) else None)
+        if hasattr(before, "enable"):  # cProfile's
+            before.enable()  # type: ignore[union-attr]
+        _ACTIVE.pop()
+
+
+class _Recorder:
+    def __init__(self, found: Dependencies) -> None:
+        # One more for each import that is under way. It is None for an installed module.
+        self.sinks: list[Dependencies | None] = [found]
+        # A model that prints does not depend on the notebook or terminal that shows it.
+        self._consoles = {owner_of_module(type(stream).__module__) for stream in (sys.stdout, sys.stderr)}
+        self._copying: tuple[int, int] | None = None  # the instruction that goes through all of os.environ
+
+    def on_event(self, frame: FrameType, event: str, value: Any) -> None:
+        code, found = frame.f_code, self.sinks[-1]
+        if code.co_name == "<module>" and event in ("call", "return") and code.co_filename[0] != "<":
+            self._on_import(frame, event, found)
+        elif found is None:
+            return
+        elif event == "call" and (caller := frame.f_back):
+            if (owner := owner_of(code.co_filename)) == USER:
+                found.code.add(_path(code.co_filename))
+            elif owner != PYTHON and owner not in self._consoles:
+                found.calls.add((owner_of(caller.f_code.co_filename), owner))
+            elif code is _GET or code is _ITERATE:
+                self._on_variable(frame, caller, found)
+        elif event == "c_call" and owner_of(code.co_filename) == USER:
+            found.calls.add((USER, owner_of_module(getattr(value, "__module__", None) or "")))
+        elif event == "return" and code is importlib.import_module.__code__ and value and frame.f_back:
+            found.modules.update([value.__name__] * (owner_of(frame.f_back.f_code.co_filename) == USER))
+
+    def _on_import(self, frame: FrameType, event: str, found: Dependencies | None) -> None:
+        if event == "return":
+            self.sinks.pop()
+        elif owner_of(frame.f_code.co_filename) == USER:
+            self.sinks.append(own := Dependencies())
+            ON_IMPORT[file := _path(frame.f_code.co_filename)] = own
+            if found:
+                found.code.add(file)
+        else:
+            self.sinks.append(None)
+
+    def _on_variable(self, frame: FrameType, caller: FrameType, found: Dependencies) -> None:
+        while caller.f_code in _LOOKUPS and caller.f_back:
+            caller = caller.f_back
+        if frame.f_code is _ITERATE:
+            self._copying = id(caller), caller.f_lasti
+        elif owner_of(caller.f_code.co_filename) == USER and self._copying != (id(caller), caller.f_lasti):
+            name = frame.f_locals["key"]
+            if isinstance(name, str) and not PLACEMENT.fullmatch(name):
+                found.variables.setdefault(name, os.environ.get(name))
+
+    def on_open(self, name: Any, flags: int, frame: FrameType | None) -> None:
+        if (found := self.sinks[-1]) is None or isinstance(name, int):
+            return
+        while frame and owner_of(frame.f_code.co_filename) == PYTHON:
+            if READS_SOURCE.search(frame.f_globals.get("__name__", "")):
+                return
+            frame = frame.f_back
+        owner = owner_of(frame.f_code.co_filename) if frame else PYTHON
+        if not (
+            owner == USER
+            or is_third_party(owner)
+            or (frame and LOADS_DATA.match(frame.f_globals.get("__name__", "")))
+        ):
+            return
+        file = Path(os.fsdecode(name)).absolute()
+        if flags & (os.O_WRONLY | os.O_CREAT):
+            found.written.add(file)
+            found.files.pop(file, None)
+        elif file not in found.written and file not in found.files and _is_an_input(file, owner):
+            found.files[file] = _hash(file)
+
+
+def _is_an_input(file: Path, opener: Owner) -> bool:
+    """A package's own caches and tokens are in the hidden folders of the user's home."""
+    hidden = opener != USER and str(file).startswith(f"{Path.home()}{os.sep}.")
+    return not (hidden or any(map(file.is_relative_to, SYSTEM_FOLDERS))) and os.path.isfile(file)  # noqa: PTH113
+
+
+def _hash(file: Path) -> str:
+    with suppress(OSError):
+        stat = file.stat()
+        return (
+            _hash_of_version(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            if stat.st_size > 2**20
+            else digest_of(file)
+        )
+    return "unreadable"
+
+
+@cache
+def _hash_of_version(file: Path, *stamp: int) -> str:
+    """Large files, such as pretrained weights, are read once."""
+    return digest_of(file)
+
+
+@cache
+def _listen_to_opens() -> None:
+    """Python cannot remove an audit hook, so one serves the whole process."""
+
+    def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _ACTIVE and sys.getprofile() == _ACTIVE[-1].on_event:
+            _ACTIVE[-1].on_open(arguments[0], arguments[2], sys._getframe(1))
+
+    sys.addaudithook(on_audit)
+
+
+@cache
+def _path(filename: str) -> Path:
+    return Path(filename)
+
+
+@cache
+def owner_of(filename: str) -> Owner:
+    file = Path(filename)
+    if any(
+        file.is_relative_to(Path(package).parent)
+        for package in (Path(__file__).parent, archbench_zoo.__file__)
+    ):
+        return ARCHBENCH
+    return package_of(file) or (PYTHON if is_library(file) or not os.path.isfile(file) else USER)  # noqa: PTH113
+
+
+def owner_of_module(name: str) -> Owner:
+    return owner_of(getattr(sys.modules.get(name), "__file__", None) or "")

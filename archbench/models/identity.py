@@ -1,0 +1,162 @@
+"""What a model's stored results depend on. The user declares none of it."""
+
+import hashlib
+import json
+import re
+import sys
+import uuid
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch import nn
+
+from archbench.errors import InputError
+from archbench.installed import FRAMEWORKS, OURS
+from archbench.models import probe
+from archbench.models.dependencies import ON_IMPORT, Dependencies, is_third_party, owner_of_module, recording
+from archbench.models.fingerprint import Code, code_of, package_hash, parse
+from archbench.models.source import Source
+from archbench.models.trace import content_hash
+from archbench.models.userfile import module_of
+from archbench_zoo.assembly import TRAINING_ARGUMENTS
+
+ZOO_PROBE_SIZE = 64  # the zoo's models do the same at every size
+PROBE_SIZE = 128
+
+
+@dataclass
+class Observed:
+    """What a row's code has depended on, in all its builds and probes."""
+
+    building: Dependencies = field(default_factory=Dependencies)
+    running: Dependencies = field(default_factory=Dependencies)
+
+
+class Identity:
+    """`network` is for cost, latency, scores and exports. Those are cheap, so any doubt changes it.
+
+    `training` is for a job that may take days. It holds none of archbench's or the zoo's code, only a trace
+    of what that code computes, so renaming or rearranging it retrains nothing.
+    """
+
+    def __init__(self, source: Source, size: int, model: nn.Module, observed: Observed) -> None:
+        """`model` is as the source built it with a fixed seed. It is run once."""
+        self.source, self.size, self._observed = source, size, observed
+        layers = list(model.modules())
+        self._modules = {
+            name for m in layers for name in (type(m).__module__, module_of(type(m).__dict__.get("forward")))
+        }
+        self._modules |= {
+            name for part in source.parts for name in (part.home_module, module_of(part.builder))
+        }
+        # A user's file may have put parts of its own into the zoo.
+        self.is_zoo = source.in_zoo and {name.partition(".")[0] for name in self._modules} <= {
+            "",
+            *OURS,
+            *FRAMEWORKS,
+        }
+        self.trained: dict[str, Any] | None = None  # what `training` gave, for all rows of this model
+        self.network = uuid.uuid4().hex if source.is_live else _hash(self._network(model))
+
+    def _network(self, model: nn.Module) -> list[Any]:
+        source, ignored = self.source, TRAINING_ARGUMENTS if self.source.assembled else ()
+        given = source.all_arguments() if source.assembled else source.arguments
+        known: list[Any] = [
+            [part.name for part in source.parts],
+            source.backbone and dict(source.backbone.arguments),
+        ]
+        known += [{key: value for key, value in given.items() if key not in ignored}, self.size]
+        known.append(our_code([*self._modules, *["archbench_zoo"] * source.assembled]))
+        if self.is_zoo:
+            return known
+        known += [re.sub(r"0x[0-9a-fA-F]+", "", repr(model))]
+        if not source.in_zoo:  # which is built without values
+            model.cpu()
+            known.append(content_hash(dict(model.state_dict())))
+            with watching(source, self._observed.running):
+                known.append(probe.inference_trace(model, source.channels, self.size))
+        return [*known, self._users_inputs(imported_packages=True)]
+
+    def training(self, build: Callable[[], nn.Module], classes: int) -> dict[str, Any]:
+        """`build` gives the model that would be trained."""
+        if self.source.is_live:
+            return {"trace": self.network}
+        if self.is_zoo:
+            return {"trace": zoo_trace(self.source.build, classes)}
+        # A small input is quicker, but a model may take no other size than its row's.
+        sized = any("input_size" in part.arguments for part in self.source.parts)
+        for size in dict.fromkeys([self.size if sized else min(self.size, PROBE_SIZE), self.size]):
+            model = build()
+            model.cpu()
+            with watching(self.source, self._observed.running):
+                trace, ran = probe.training_trace(lambda: model, size, classes)  # noqa: B023
+            if ran:
+                break
+        builders = [[part.name, dict(part.arguments)] for part in self.source.parts if not part.assembled]
+        return {"trace": trace, "builders": builders, **self._users_inputs(imported_packages=False)}
+
+    def _users_inputs(self, *, imported_packages: bool) -> dict[str, Any]:
+        """The user's code, what it read, and the installed packages that it called or, if asked, imported."""
+        found = Dependencies()
+        found.update(self._observed.building)
+        found.update(self._observed.running)
+        code, merged = self._users_code(found), set[Any]()
+        while files := ({*code.hashes, *found.code} & ON_IMPORT.keys()) - merged:
+            for file in sorted(files):
+                _refuse_edited([file] * bool(ON_IMPORT[file].changed_files()), "a file that it reads")
+                found.update(replace(ON_IMPORT[file], calls=set()))  # what they gave shows in the trace
+            merged |= files
+            code = self._users_code(found)
+        _refuse_edited(code.edited, "it")
+        hashes = {*code.hashes.values(), *(parse(file)[0] for file in found.code - code.hashes.keys())}
+        own = (owner for owner in map(owner_of_module, self._modules) if not isinstance(owner, str))
+        packages = set() if self.source.from_library else found.packages(own)
+        if imported_packages:
+            packages |= set(filter(is_third_party, code.packages))
+        return {
+            "code": _hash(sorted(hashes)),
+            "reads": found.values(),
+            "packages": {package.name: package_hash(package) for package in packages},
+        }
+
+    def _users_code(self, found: Dependencies) -> Code:
+        with self.source.imports():
+            ran = {str(file) for file in found.code}
+            loaded = [
+                name
+                for name, module in list(sys.modules.items())
+                if getattr(module, "__dict__", {}).get("__file__") in ran
+            ]
+            return code_of([*self._modules, *found.modules, *loaded], ours=False)
+
+
+def watching(source: Source, found: Dependencies) -> AbstractContextManager[None]:
+    """Record what the source's code depends on, unless that is known or will never be reused."""
+    return nullcontext() if source.from_library or source.is_live else recording(found)
+
+
+def our_code(modules: Iterable[str]) -> str:
+    """The hash of those `modules` that are archbench's or the zoo's."""
+    code = code_of([name for name in modules if name.partition(".")[0] in OURS], ours=True)
+    _refuse_edited([file for file in code.edited if "archbench_zoo" in file.parts], "it")
+    return code.digest
+
+
+def zoo_trace(build: Callable[[], nn.Module], classes: int) -> str:
+    """The building is traced too, so that the first weights are known by their recipe and not their
+    digits."""
+    return probe.training_trace(build, ZOO_PROBE_SIZE, classes)[0]
+
+
+def _refuse_edited(files: Iterable[Any], what: str) -> None:
+    for file in files:
+        raise InputError(
+            f"This process imported {file} before {what} was changed, and would measure the old code. Run "
+            "the command again; in a notebook, restart the kernel or `importlib.reload` that module."
+        )
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()

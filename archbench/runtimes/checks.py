@@ -1,0 +1,80 @@
+"""Telling a model that is broken, or fed wrongly, from one that is merely inaccurate."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from archbench.boxes import Floats
+from archbench.errors import JobFailure
+
+ONE_PIXEL = 1.5  # a box given in fractions may overhang 0 to 1
+USELESS_MAP = 0.05
+IMPLAUSIBLE = "its detections are not usable"
+
+
+@dataclass
+class OutputCheck:
+    """It sees all of a model's outputs on a set of images."""
+
+    score_threshold: float
+    boxes: int = 0
+    inverted: int = 0  # boxes whose second corner is not below and to the right of the first
+    longest_side: float = 0.0
+
+    def see_outputs(self, outputs: Any, boxes: Tensor, scores: Tensor) -> None:
+        """Minus infinity is a usual mask for logits, and a candidate that no score keeps may hold
+        anything."""
+        raw = [
+            t for t in tree_leaves(outputs) if isinstance(t, Tensor) and t.is_floating_point() and t.numel()
+        ]
+        if not all(tensor.max() < math.inf for tensor in raw):  # a NaN is the maximum, and is not less
+            source = "`forward`"
+        elif scores.numel() and not (
+            scores.sum().isfinite()
+            and (boxes.sum().isfinite() or boxes[scores.amax(-1) >= self.score_threshold].isfinite().all())
+        ):
+            source = "`decode`"
+        else:
+            return
+        raise JobFailure(
+            f"{source} gives numbers that are not finite (NaN or infinity). In fp16 that is usually an "
+            "overflow: use bf16 or fp32. Otherwise check the weights, and any division, logarithm or "
+            "exponential"
+        )
+
+    def see_detections(self, boxes: Floats) -> None:
+        """After NMS, in the pixels of the input."""
+        sides = boxes[:, 2:] - boxes[:, :2]
+        self.boxes += len(boxes)
+        self.inverted += int((sides < 0).any(1).sum())
+        self.longest_side = max(self.longest_side, abs(sides).max(initial=0))
+
+    def conclude(self, map50: float, found: int, *, trained_here: bool) -> None:
+        """A training of this run may simply have learned nothing yet, and then its mAP is a true 0."""
+        if map50 >= USELESS_MAP:
+            return
+        if self.boxes and self.longest_side <= ONE_PIXEL:
+            cause = (
+                "every box lies within one pixel. They are probably fractions of the image; check `decode` "
+                "or `layout`, which must give pixels of the input"
+            )
+        elif trained_here:
+            return
+        elif self.inverted > self.boxes / 4:
+            cause = (
+                f"{self.inverted:,} of its {self.boxes:,} boxes end before they begin. They are probably "
+                "centres and sides, or a corner and sides; check `decode` or `layout`, which must give two "
+                "corners"
+            )
+        elif not found:
+            cause = (
+                f"it finds nothing in any test image with a score of {self.score_threshold:g} or more. It "
+                "may expect other preprocessing than RGB in 0 to 1 (such as 0 to 255, BGR or standardised "
+                "input), or have untrained weights, or the wrong `decode`, `layout` or `names`"
+            )
+        else:
+            return
+        raise JobFailure(f"{IMPLAUSIBLE}: {cause}")

@@ -1,0 +1,136 @@
+"""Files and models that are unusual, and that plain Python and torch accept."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from archbench.runs.jobs import train
+from folders import put
+from user_nets import Colours
+
+COLOURS = "{model: nets.py:Colours, weights: own, names: [red, green, blue]}"
+ODD = """
+import torch, nets
+
+class Silent(nets.Guesser):
+    def train(self, mode=True):
+        super().train(mode)
+
+class Scripted(nets.Guesser):
+    def __init__(self, num_classes):
+        super().__init__(num_classes)
+        self.layers[0] = torch.jit.script(self.layers[0])
+
+class ScriptedBlock(nets.Guesser):
+    def __init__(self, num_classes):
+        super().__init__(num_classes)
+        self.layers = torch.jit.script(self.layers)
+
+class InPlace(nets.Guesser):
+    def forward(self, x):
+        assert torch.compiler.is_compiling() or x.is_meta or x.min() >= 0, "it was given its own result"
+        return super().forward(x.sub_(2))
+
+    def decode(self, outputs):
+        return super().decode(outputs if torch.is_grad_enabled() else outputs.mul_(0.5))
+
+class SilentBackbone(nets.Pyramid):
+    def train(self, mode=True):
+        super().train(mode)
+
+    def forward(self, x):
+        return super().forward(x)[1:]
+
+def traced():
+    return torch.jit.trace(torch.nn.Conv2d(3, 8, 3), torch.zeros(1, 3, 32, 32))
+"""
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("model", ["Silent", "Scripted", "ScriptedBlock", "InPlace"])
+def test_it_is_counted_trained_timed_and_exported(cli, suite, scenes, project, model):
+    put(project / "odd.py", ODD)
+    file = suite(f"[odd.py:{model}]", "grid: {runtime: [torch, onnxruntime]}")
+    eager, exported = cli("run", file, "--data", scenes, "--json").json["rows"]
+    assert eager["macs"] == 900 * 8 * 27 + 784 * 6 * 72 and not (
+        eager["not_measured"] or exported["not_measured"]
+    )
+    assert exported["export"]["deviation"] < 1e-4 and exported["map50"] == pytest.approx(eager["map50"])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_wholly_traced_model_and_a_backbone_whose_train_returns_nothing(cli, suite, scenes, project):
+    put(project / "odd.py", ODD)
+    file = suite("[odd.py:traced, {model: yolov5n, backbone: odd.py:SilentBackbone}]")
+    traced, backbone = cli("run", file, "--data", scenes, "--json").json["rows"]
+    assert traced["macs"] == 900 * 8 * 27 and traced["fps"] and not backbone["not_measured"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.figures
+def test_file_names_that_are_not_utf_8(cli, suite, squares, project):
+    odd = os.fsdecode(b"caf\xe9")
+    data = shutil.copytree(squares, project / odd)
+    for file in list(data.glob("*/*/*")):
+        file.rename(file.with_name(odd + file.name))
+    (data / f"labels/train/{odd}train0.txt").unlink()
+    file = shutil.copy(suite(f"[{COLOURS}]"), f"{odd}.yaml")
+    results = cli("run", file, "--data", odd, "--json").json
+    assert results["rows"][0]["map50"] == 1 and results["examples"][0]["name"].startswith("caf%E9test")
+    assert "caf%E9train0.png" in results["data"]["problems"][0]
+    cli("data", odd, "--sheet", "sheet.png")
+    torch.save(Colours().state_dict(), f"{odd}.pt")
+    names = put(project / "n.txt", "red\ngreen\nblue")
+    cli(
+        "detect",
+        "nets.py:Colours",
+        data / "images/test",
+        "--weights",
+        f"{odd}.pt",
+        "--size",
+        32,
+        "--names",
+        names,
+    )
+    assert cli("score", odd, "reports/detect/detections.json", "--json").json["map50"] == 1
+    trained = (
+        "run",
+        suite("[nets.py:Guesser]"),
+        "--data",
+        odd,
+        "--store",
+        f"{odd}-store",
+        "--only",
+        "accuracy",
+    )
+    assert len(cli(*trained).done) == 2 and cli(*trained).done == []
+
+
+def test_an_emoji_that_json_has_escaped(cli, project):
+    text = json.dumps({"title": "🚀", "models": [{"name": "🙂", "model": "nets.py:build"}]})
+    results = cli("run", put(project / "s.yaml", text), "--only", "cost", "--json").json
+    assert (results["title"], results["rows"][0]["name"]) == ("🚀", "🙂")
+    assert "line 1" in cli("run", put(project / "s.yaml", text.replace("\\ude80", "")), code=2).stderr
+
+
+def test_a_names_file_past_the_limit(cli, suite, project):
+    with Path("names.txt").open("wb") as file:
+        file.truncate(10**9)
+    assert (
+        "the limit for a file of class names"
+        in cli("run", suite("[{model: nets.py:Colours, weights: own, names: names.txt}]"), code=2).stderr
+    )
+
+
+def test_a_batch_that_cannot_fit_is_refused_with_one_that_does(cli, suite, scenes, monkeypatch):
+    """Guesser keeps its input and three maps of 8×30×30 for the backward pass: 98,688 bytes an image."""
+    monkeypatch.setattr(train, "usable_bytes", lambda _: 700_000)
+    run = ("run", suite("[nets.py:Guesser]"), "--data", scenes, "--set", "train.precision=fp32")
+    result = cli(*run, code=2)
+    assert "Set train.batch to 4 or less" in result.stderr and result.done == []
+    cli(*run, "--set", "train.batch=4")
