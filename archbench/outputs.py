@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ FORMAT = 1
 SUBFOLDERS = ("tables", "pictures")
 EARLIER = "earlier"  # where a file goes that is in the way, and not known to be ours
 MOST_NAMED = 8
+ABANDONED_SECONDS = 7 * 86400
 
 Hashes = dict[str, list[str]]  # by a file's path in the folder; two while one replaces the other
 
@@ -104,6 +106,12 @@ class OutputFolder:
         """Yield an empty folder. If the block succeeds, its files take the place of all that are claimed."""
         staging = self.path / f"{files.TEMPORARY}{uuid.uuid4().hex}"
         staging.mkdir(parents=True)
+        for abandoned in self.path.glob(
+            f"{files.TEMPORARY}{'[0-9a-f]' * 32}"
+        ):  # by a command that was killed
+            with suppress(OSError):
+                if time.time() - abandoned.stat().st_mtime > ABANDONED_SECONDS:
+                    files.remove(abandoned)
         try:
             yield staging
             with files.lock(self._manifest):

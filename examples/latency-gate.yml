@@ -1,4 +1,4 @@
-# Copy this to .github/workflows/, and adapt the two lines that are marked.
+# Copy this to .github/workflows/, and adapt the lines that are marked.
 name: Latency gate
 
 on: pull_request
@@ -13,19 +13,28 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # the gate needs the base revision
+          fetch-depth: 2 # the merge commit and its first parent, which is the base branch's tip
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
       - name: Install
         run: pip install -r requirements.txt # adapt: it must install archbench, and your own package with -e
+      - name: Install the base's dependencies, if they differ
+        env:
+          DECLARED: requirements.txt # adapt
+        run: |
+          if ! git diff --quiet HEAD^1 -- "$DECLARED"; then
+            git worktree add --detach "$RUNNER_TEMP/base" HEAD^1
+            python -m venv "$RUNNER_TEMP/venv"
+            (cd "$RUNNER_TEMP/base" && "$RUNNER_TEMP/venv/bin/pip" install -r "$DECLARED")
+            echo "BASE_PYTHON=$RUNNER_TEMP/venv/bin/python" >> "$GITHUB_ENV"
+          fi
       - name: Compare with the base branch
         env:
           SUITE: gate.yaml # adapt
-          BASE: ${{ github.event.pull_request.base.sha }}
         run: |
           status=0
-          archbench gate "$SUITE" --base "$BASE" --out "$RUNNER_TEMP/gate" || status=$?
+          archbench gate "$SUITE" --base HEAD^1 ${BASE_PYTHON:+--base-python "$BASE_PYTHON"} --out "$RUNNER_TEMP/gate" || status=$?
           if [ "$status" -eq 3 ]; then
             echo "::warning title=Latency gate::It could not tell whether a model got slower. See the summary."
             status=0

@@ -114,7 +114,7 @@ def test_limits_for_one_model_on_counts_and_budgets(gate):
     net("11, 4")
     own = "{A: {limit: 6%}, B: {limit: 6%, params: 0%}, C: {limit: 6%, budget: {latency_ms: 20.5, macs: 9}}}"
     gated(f"[{', '.join(f'{{name: {n}, model: net.py:build}}' for n in 'ABC')}]", f"gate: {{models: {own}}}")
-    a, b, c, _ = gate("--limit", "1%", code=1)["rows"]
+    a, b, c = gate("--limit", "1%", code=1)["rows"]
     assert a["verdict"] == "pass" and b["reasons"] == ["Parameters grew from 24 to 28; the limit is +0%."]
     assert c["reasons"] == [
         "It has 1,344 MACs; the budget is 9.",

@@ -14,6 +14,7 @@ import torch
 import archbench
 import archbench_zoo
 from archbench.models.trace import Trace, content_hash
+from archbench_zoo.heads import yolov3
 from folders import forget, put
 
 NET = """
@@ -253,3 +254,25 @@ def test_rearranging_the_zoo_retrains_nothing_and_changing_it_does(suite, scenes
     (zoo / "heads/weights.py").rename(zoo / "heads/starts.py")
     assert waiting_after("heads.weights", "heads.starts") == waiting_after("YoloV3Head", "Version3") == []
     assert waiting_after("IGNORE_OVERLAP = 0.5", "IGNORE_OVERLAP = 0.6") == ["train Z", "train T"]
+
+
+def test_a_zoo_that_is_patched_in_this_process_is_another_model(run, monkeypatch):
+    row = "[{model: yolov3-tiny, head: yolov3, width: 0.125}]"
+    run(models=row)
+    with monkeypatch.context() as patch:
+        patch.setattr(yolov3, "IGNORE_OVERLAP", 0.6)
+        assert run(models=row) == EVERYTHING
+    assert run(models=row) == set()
+
+
+def test_a_config_that_a_notebook_imported_is_refused_until_its_reader_is_reloaded(run):
+    suite = {"models": ["net.py:Net"], "conditions": {"size": 8}}
+    put(run.lib / "acme_config.py", "PASSES = int(open('c').read())")
+    net(top="import acme_config", forward="[self.layers(x) for _ in range(acme_config.PASSES - 1)]")
+    put(Path("c"), "1")
+    once = archbench.run(suite, only="cost").rows[0].macs
+    put(Path("c"), "2")
+    with pytest.raises(archbench.InputError, match="c was changed"):
+        archbench.run(suite, only="cost")
+    importlib.reload(sys.modules["acme_config"])
+    assert archbench.run(suite, only="cost").rows[0].macs == 2 * once

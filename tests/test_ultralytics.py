@@ -55,6 +55,8 @@ def test_trained_scored_and_exported(cli, suite, scenes, project, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(project))
     published = ultralytics.YOLO("yolo11n.yaml")  # as a download would leave it, but with random weights
     published.model.names = {**{n: f"thing {n}" for n in range(80)}, 2: "car", 7: "Pedestrian"}
+    for branch in published.model.model[-1].cv3:
+        branch[-1].bias.data.zero_()  # or it would find nothing, which fails a row
     (project / "hub/checkpoints").mkdir(parents=True)
     published.save(project / "hub/checkpoints/yolo11n.pt")
     rows = [

@@ -92,6 +92,7 @@ def test_harmless_infinities_are_scored(score):
 
 def test_a_training_that_has_learned_nothing_is_a_zero_but_fractions_are_not(score):
     assert score(variant(forward="maps / 255"))["map50"] == 0
+    assert score(variant(decode="boxes / 32 + 9, scores"))["map50"] == 0
     assert "within one pixel" in score(variant(decode="boxes / 32, scores"), code=1)["errors"]["accuracy"]
 
 

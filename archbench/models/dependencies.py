@@ -49,6 +49,9 @@ class Dependencies:
     def changed_files(self) -> list[Path]:
         return [file for file, digest in self.files.items() if _hash(file) != digest]
 
+    def rehash(self) -> None:
+        self.files = {file: _hash(file) for file in self.files}
+
     def check_files(self) -> None:
         """A result is stored under the content that the files had when the run was planned."""
         for file in self.changed_files():
@@ -71,7 +74,7 @@ class Dependencies:
 
 # What each of the user's files depended on when it was imported, which happens once for all rows that share
 # it.
-ON_IMPORT: dict[Path, Dependencies] = {}
+ON_IMPORT: dict[Path, tuple[object, Dependencies]] = {}  # with the module's `__spec__`
 _ACTIVE: list["_Recorder"] = []
 
 
@@ -127,7 +130,7 @@ class _Recorder:
             self.sinks.pop()
         elif owner_of(frame.f_code.co_filename) == USER:
             self.sinks.append(own := Dependencies())
-            ON_IMPORT[file := _path(frame.f_code.co_filename)] = own
+            ON_IMPORT[file := _path(frame.f_code.co_filename)] = frame.f_globals.get("__spec__"), own
             if found:
                 found.code.add(file)
         else:

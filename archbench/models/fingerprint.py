@@ -7,16 +7,35 @@ import inspect
 import os
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from archbench.installed import OURS, is_library, package_of
 
+# What Python itself puts into a module or class, some of it only on use; and the zoo's list of names.
+NOT_BEHAVIOUR = {
+    "MODELS",
+    *(
+        f"__{name}__"
+        for name in (
+            "builtins",
+            "file",
+            "cached",
+            "path",
+            "doc",
+            "annotations",
+            "slotnames",
+            "warningregistry",
+            "firstlineno",
+        )
+    ),
+}
 # The hash of each module when it was first seen, with the `__spec__` that a reload replaces.
 _LOADED: WeakKeyDictionary[ModuleType, tuple[object, str]] = WeakKeyDictionary()
 _PACKAGES: WeakKeyDictionary[ModuleType, str] = WeakKeyDictionary()
@@ -59,6 +78,33 @@ def code_of(modules: Iterable[str], *, ours: bool) -> Code:
         code.edited += [file] * (code.hashes[file] != on_disk)
         pending += [*imports, *[parent] * (not is_ours)]
     return code
+
+
+def namespace_hash(modules: Sequence[ModuleType]) -> str:
+    """Of the functions, classes and constants that these modules hold now, whatever their files say."""
+    names = {module.__name__ for module in modules}
+
+    def described(value: Any, *, enters_classes: bool = False) -> Any:
+        if isinstance(value, FunctionType):
+            return described([value.__code__, value.__defaults__, value.__kwdefaults__])
+        if isinstance(value, CodeType):
+            return [value.co_code, value.co_names, described(value.co_consts)]
+        if isinstance(value, type):
+            own = enters_classes and value.__module__ in names
+            return [value.__qualname__, own and described([value.__bases__, dict(vars(value))])]
+        if isinstance(value, partial):
+            return described([value.func, value.args, value.keywords])
+        if isinstance(value, staticmethod | classmethod | property):
+            return described(value.fget if isinstance(value, property) else value.__func__)
+        if isinstance(value, dict):
+            kept = sorted(value.keys() - NOT_BEHAVIOUR, key=str)
+            return [(key, described(value[key], enters_classes=enters_classes)) for key in kept]
+        if isinstance(value, list | tuple):
+            return [described(part) for part in value]
+        return value if isinstance(value, int | float | str | None) else type(value).__name__
+
+    whole = [described(vars(module), enters_classes=True) for module in modules]
+    return hashlib.sha256(ascii(whole).encode()).hexdigest()
 
 
 def package_hash(root: Path) -> str:

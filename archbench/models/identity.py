@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -16,7 +17,7 @@ from archbench.errors import InputError
 from archbench.installed import FRAMEWORKS, OURS
 from archbench.models import probe
 from archbench.models.dependencies import ON_IMPORT, Dependencies, is_third_party, owner_of_module, recording
-from archbench.models.fingerprint import Code, code_of, package_hash, parse
+from archbench.models.fingerprint import Code, code_of, fingerprint, namespace_hash, package_hash, parse
 from archbench.models.source import Source
 from archbench.models.trace import content_hash
 from archbench.models.userfile import module_of
@@ -68,7 +69,7 @@ class Identity:
             source.backbone and dict(source.backbone.arguments),
         ]
         known += [{key: value for key, value in given.items() if key not in ignored}, self.size]
-        known.append(our_code([*self._modules, *["archbench_zoo"] * source.assembled]))
+        known.append(_our_code(self._modules))
         if self.is_zoo:
             return known
         known += [re.sub(r"0x[0-9a-fA-F]+", "", repr(model))]
@@ -105,12 +106,14 @@ class Identity:
         code, merged = self._users_code(found), set[Any]()
         while files := ({*code.hashes, *found.code} & ON_IMPORT.keys()) - merged:
             for file in sorted(files):
-                _refuse_edited([file] * bool(ON_IMPORT[file].changed_files()), "a file that it reads")
-                found.update(replace(ON_IMPORT[file], calls=set()))  # what they gave shows in the trace
+                found.update(replace(_on_import(file), calls=set()))  # what those gave shows in the trace
             merged |= files
             code = self._users_code(found)
         _refuse_edited(code.edited, "it")
-        hashes = {*code.hashes.values(), *(parse(file)[0] for file in found.code - code.hashes.keys())}
+        hashes = {
+            *code.hashes.values(),
+            *(parse(file)[0] for file in found.code - code.hashes.keys() if file.exists()),
+        }
         own = (owner for owner in map(owner_of_module, self._modules) if not isinstance(owner, str))
         packages = set() if self.source.from_library else found.packages(own)
         if imported_packages:
@@ -137,11 +140,12 @@ def watching(source: Source, found: Dependencies) -> AbstractContextManager[None
     return nullcontext() if source.from_library or source.is_live else recording(found)
 
 
-def our_code(modules: Iterable[str]) -> str:
-    """The hash of those `modules` that are archbench's or the zoo's."""
-    code = code_of([name for name in modules if name.partition(".")[0] in OURS], ours=True)
-    _refuse_edited([file for file in code.edited if "archbench_zoo" in file.parts], "it")
-    return code.digest
+def _our_code(modules: Iterable[str]) -> list[str]:
+    """Of archbench's adapters among `modules`, and of the zoo as it is now: a user may have patched it."""
+    zoo = [
+        module for name, module in sorted(sys.modules.items()) if name.partition(".")[0] == "archbench_zoo"
+    ]
+    return [fingerprint(name for name in modules if name.startswith("archbench.")), namespace_hash(zoo)]
 
 
 def zoo_trace(build: Callable[[], nn.Module], classes: int) -> str:
@@ -150,7 +154,16 @@ def zoo_trace(build: Callable[[], nn.Module], classes: int) -> str:
     return probe.training_trace(build, ZOO_PROBE_SIZE, classes)[0]
 
 
-def _refuse_edited(files: Iterable[Any], what: str) -> None:
+def _on_import(file: Path) -> Dependencies:
+    spec, found = ON_IMPORT[file]
+    if changed := found.changed_files():
+        module = sys.modules.get(getattr(spec, "name", ""))
+        _refuse_edited([file] * bool(module and module.__spec__ is spec), str(changed[0]))
+        found.rehash()  # the module has been reloaded
+    return found
+
+
+def _refuse_edited(files: Iterable[Path], what: str) -> None:
     for file in files:
         raise InputError(
             f"This process imported {file} before {what} was changed, and would measure the old code. Run "

@@ -23,6 +23,7 @@ class OutputCheck:
     boxes: int = 0
     inverted: int = 0  # boxes whose second corner is not below and to the right of the first
     longest_side: float = 0.0
+    farthest: float = 0.0  # of any corner from the origin
 
     def see_outputs(self, outputs: Any, boxes: Tensor, scores: Tensor) -> None:
         """Minus infinity is a usual mask for logits, and a candidate that no score keeps may hold
@@ -51,12 +52,15 @@ class OutputCheck:
         self.boxes += len(boxes)
         self.inverted += int((sides < 0).any(1).sum())
         self.longest_side = max(self.longest_side, abs(sides).max(initial=0))
+        self.farthest = max(self.farthest, abs(boxes).max(initial=0))
 
     def conclude(self, map50: float, found: int, *, trained_here: bool) -> None:
         """A training of this run may simply have learned nothing yet, and then its mAP is a true 0."""
         if map50 >= USELESS_MAP:
             return
-        if self.boxes and self.longest_side <= ONE_PIXEL:
+        # An untrained head may give specks anywhere, or noise around 0. Fractions are boxes at the origin.
+        fractions = self.farthest <= ONE_PIXEL and self.longest_side > 0 and not self.inverted
+        if self.boxes and self.longest_side <= ONE_PIXEL and (fractions or not trained_here):
             cause = (
                 "every box lies within one pixel. They are probably fractions of the image; check `decode` "
                 "or `layout`, which must give pixels of the input"
