@@ -37,6 +37,9 @@ class OutputFolder:
     def _manifest(self) -> Path:
         return self.path / f".archbench-{self.command}.json"
 
+    def _lock(self) -> Any:
+        return files.lock(self.path / f"archbench-{self.command}")
+
     def _read(self) -> dict[str, Any]:
         """`doubtful` has the files that lay in a folder without a manifest, and may be ours or not."""
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
@@ -114,7 +117,7 @@ class OutputFolder:
                     files.remove(abandoned)
         try:
             yield staging
-            with files.lock(self._manifest):
+            with self._lock():
                 self._publish(staging, notes or {})
         finally:
             files.remove(staging)
@@ -158,6 +161,6 @@ class OutputFolder:
             with self.writing():
                 pass
             self._manifest.unlink()
-            Path(files.lock(self._manifest).lock_file).unlink(missing_ok=True)
+            Path(self._lock().lock_file).unlink(missing_ok=True)
             with suppress(OSError):
                 self.path.rmdir()

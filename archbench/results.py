@@ -245,6 +245,9 @@ class Results(BaseModel):
             self.baseline = self.rows[0].name  # the file was edited by hand
         if missing := {"latency", "accuracy", "train", "versions"} - self.conditions.keys():
             raise ValueError(f"its conditions lack {', '.join(sorted(missing))}")
+        for row in (row for row in self.rows if self.data and row.map50 is not None):
+            assert self.data is not None
+            row.test_images = row.test_images or self.data.pictures.get("test")  # the first release lacks it
         return self
 
     @property

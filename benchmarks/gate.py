@@ -19,7 +19,6 @@ from pytest_benchmark.session import PerformanceRegression
 from subject import LAYERS, MODEL, SIZE, neighbour
 
 from archbench.gate.run import gate
-from archbench.gate.worker import LIBRARIES
 from archbench.progress import Progress
 
 # The layers that the working tree adds, by case. With the stem, one layer is about 4% of the time.
@@ -46,7 +45,7 @@ def peer(folder, added):
     options = [] if added else ["--benchmark-autosave"]
     if any(folder.glob(".benchmarks/*/*")):
         options += ["--benchmark-compare", "--benchmark-compare-fail=median:2%"]
-    (context := multiprocessing.get_context("forkserver")).set_forkserver_preload(LIBRARIES)
+    (context := multiprocessing.get_context("forkserver")).set_forkserver_preload(["archbench.gate.preload"])
     (process := context.Process(target=run_pytest, args=(options,))).start()
     process.join()
     return {0: "pass", REGRESSED: "fail"}[process.exitcode]

@@ -20,6 +20,16 @@ from archbench.gate.checkout import export
 from folders import git, put, voc_object
 
 ROOT = Path(__file__).parents[1]
+COMMAND = [
+    sys.executable,
+    "-m",
+    "archbench",
+    "gate",
+    "g.yaml",
+    "--base=HEAD",
+    "--json",
+    "--set=gate.seconds=0",
+]
 
 # In its worker, a model replaces the clock by one that moves only when a layer says so.
 NET = """
@@ -218,18 +228,7 @@ def test_an_editable_install_works_and_an_installed_copy_is_never_a_pass(
     put(site / "sitecustomize.py", hooks.get(install, FINDER.format(str(project / "src/mine/__init__.py"))))
     if install == "copy":
         shutil.copytree(project / "src/mine", site / "mine")
-    command = [
-        sys.executable,
-        "-m",
-        "archbench",
-        "gate",
-        "g.yaml",
-        "--base",
-        "HEAD",
-        "--json",
-        "--set=gate.seconds=0",
-    ]
-    done = subprocess.run(command, capture_output=True, env={**os.environ, "PYTHONPATH": str(site)})
+    done = subprocess.run(COMMAND, capture_output=True, env={**os.environ, "PYTHONPATH": str(site)})
     (row,) = json.loads(done.stdout)["rows"]
     assert done.returncode == 1
     assert (
@@ -292,6 +291,17 @@ def test_models_are_built_for_the_datasets_classes(gate, project):
     assert "List them under `data.classes`" in gate(code=2)
 
 
+@pytest.mark.slow
+def test_a_suite_that_was_renamed_or_gained_its_classes_is_still_compared(gate):
+    extra = "title: A suite with enough text for git to know it again\ndata:\n  path: absent\n"
+    gated("[{model: net.py:build, more: 0}]", extra)
+    git("mv", "g.yaml", "old.yaml")
+    commit()
+    git("mv", "old.yaml", "g.yaml")
+    gated("[{model: net.py:build, more: 10}]", f"{extra}  classes: [a, b]\n")
+    assert gate(code=1)["rows"][0]["ratio"] == pytest.approx(1.5)
+
+
 @pytest.mark.parametrize(
     ("name", "text", "same"),
     [
@@ -343,21 +353,11 @@ def test_changed_dependencies_never_pass_unless_the_base_has_its_own(gate, proje
     put(project / "requirements.txt", "acme-blocks==2")
     put((ours := tmp_path_factory.mktemp("ours") / "site-packages") / "acme_blocks.py", "MS = 14")
     venv.create(theirs := tmp_path_factory.mktemp("theirs"), symlinks=True)
-    command = [
-        sys.executable,
-        "-m",
-        "archbench",
-        "gate",
-        "g.yaml",
-        "--base=HEAD",
-        "--json",
-        "--set=gate.seconds=0",
-    ]
 
     def row(*more):
         environment = {**os.environ, "PYTHONPATH": str(ours)}
         done = subprocess.run(
-            [*command, "--on-inconclusive=pass", *more], capture_output=True, env=environment
+            [*COMMAND, "--on-inconclusive=pass", *more], capture_output=True, env=environment
         )
         return done.returncode, json.loads(done.stdout)["rows"][0]
 

@@ -50,7 +50,7 @@ def test_its_report_is_written_again_and_what_may_be_a_users_is_set_aside(cli, r
     assert cli("report", "report", "--format", "md", "--json").json["rows"][0]["training"] == released
     cli(*RUN, "--set", "report.pictures=0")
     assert (project / "report/earlier/report.tex").read_text("utf-8") == edited
-    assert not list(project.glob("report/**/*.jpg"))
+    assert not list(project.glob("report/**/*.jpg")) and not (project / "report/.written").exists()
 
 
 def test_its_weights_detect_and_are_checked_against_their_name(cli, released):

@@ -69,6 +69,15 @@ def export(folder: Path, revision: str, scratch: Path) -> Trees:
     )
 
 
+def earlier_name(trees: Trees, file: Path) -> Path:
+    """The path in the working tree that `file` had in the base, if git sees that it was renamed."""
+    words = _listed(
+        trees.head, "diff", "--find-renames=30%", "--diff-filter=R", "--name-status", "-z", trees.commit, "--"
+    )
+    renamed = {trees.head / new: trees.head / old for old, new in zip(words[1::3], words[2::3], strict=True)}
+    return renamed.get(file.resolve(), file)
+
+
 def _export(repository: Path, commit: str, target: Path, index: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     index.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from archbench.data.classes import classify
 from archbench.data.folder import settings_for
 from archbench.data.recognise import read_written
 from archbench.errors import InputError
-from archbench.gate.checkout import Trees
+from archbench.gate.checkout import Trees, earlier_name
 from archbench.suite.load import load
 from archbench.suite.origin import Origin
 from archbench.suite.rows import Entry, expand, is_pattern
@@ -44,7 +44,12 @@ def head_revision(suite: Suite, origin: Origin) -> Revision:
 
 def base_revision(head: Revision, trees: Trees, overrides: Sequence[str]) -> Revision | None:
     """None if the base has no such suite."""
-    if not (head.origin.file and (file := trees.in_base(head.origin.file)).is_file()):
+    if not (place := head.origin.file):
+        return None
+    if (
+        not trees.in_base(place).is_file()
+        and not trees.in_base(place := earlier_name(trees, place)).is_file()
+    ):
         return None
 
     def in_head(path: Path | None) -> Path | None:
@@ -55,15 +60,17 @@ def base_revision(head: Revision, trees: Trees, overrides: Sequence[str]) -> Rev
         return moved if (moved := trees.in_base(path)).exists() else path
 
     try:
-        suite, origin = load(file, overrides)
+        suite, origin = load(trees.in_base(place), overrides)
         spots = {key: replace(spot, file=in_head(spot.file)) for key, spot in origin.spots.items()}
-        return _revision(suite, Origin(head.origin.file, spots), located)
+        return _revision(suite, Origin(place, spots), located, head.classes)
     except InputError as error:
         cause = str(error).replace(str(trees.base), str(trees.head))
         raise InputError(f"The base revision's suite cannot be used: {cause}") from None
 
 
-def _revision(suite: Suite, origin: Origin, locate: Callable[[Path], Path]) -> Revision:
+def _revision(
+    suite: Suite, origin: Origin, locate: Callable[[Path], Path], listed: int | None = None
+) -> Revision:
     def matching(pattern: str, settings: Mapping[str, Any]) -> list[str] | None:
         if not is_pattern(pattern):
             return None
@@ -72,11 +79,11 @@ def _revision(suite: Suite, origin: Origin, locate: Callable[[Path], Path]) -> R
         return registry.matching(pattern, settings)
 
     rows = [row for row in expand(suite, origin, matching) if row.model != NO_MODEL]
-    return Revision(suite, origin, rows, _classes(suite, origin, locate))
+    return Revision(suite, origin, rows, _classes(suite, origin, locate, listed))
 
 
-def _classes(suite: Suite, origin: Origin, locate: Callable[[Path], Path]) -> int | None:
-    """As a run would count them. Only the labels are read."""
+def _classes(suite: Suite, origin: Origin, locate: Callable[[Path], Path], listed: int | None) -> int | None:
+    """As a run would count them, from the labels alone. `listed` serves a base whose dataset is absent."""
     data = suite.data
     if data.path not in (None, "demo") and not (data.classes and data.dataset is None):
         assert data.path is not None
@@ -84,6 +91,8 @@ def _classes(suite: Suite, origin: Origin, locate: Callable[[Path], Path]) -> in
             written = read_written(path, data.format)
             written.refuse_unreadable()
             return len(classify(written, settings_for(written, data, origin.later_data(data))[0].classes)[0])
+        if listed and not data.classes:
+            return listed
         if not data.classes:
             raise InputError(
                 f"{origin.place('data', 'path')}: the dataset {path} is not here, so the number of classes "

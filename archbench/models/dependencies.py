@@ -19,17 +19,17 @@ from archbench.files import digest_of
 from archbench.installed import FRAMEWORKS, is_library, package_of
 from archbench.memory import uncollected
 
-USER, ARCHBENCH, PYTHON = "user", "archbench", "python"
-Owner = str | Path  # one of those three, or an installed package
+USER, ARCHBENCH, FRAMEWORK, PYTHON = "user", "archbench", "framework", "python"
+Owner = str | Path  # one of those, or any other installed package
 
 # These say where a job runs. With them in its identity, no model could be sent to Slurm or to another GPU.
 PLACEMENT = re.compile(r"(SLURM|SUBMITIT)_.*|CUDA_VISIBLE_DEVICES|OMP_NUM_THREADS|HOSTNAME|TMPDIR|PWD")
-SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/run")
 READS_SOURCE = re.compile(r"importlib\._bootstrap|zipimport|linecache|tokenize")
 LOADS_DATA = re.compile(r"numpy\.|torch\.serialization")  # other files that frameworks open are their own
 
 _ENVIRON: Any = type(os.environ)
 _GET, _ITERATE = _ENVIRON.__getitem__.__code__, _ENVIRON.__iter__.__code__
+_IMPORT = importlib.import_module.__code__
 _LOOKUPS = {os.getenv.__code__, Mapping.get.__code__, Mapping.__contains__.__code__}
 
 
@@ -72,8 +72,7 @@ class Dependencies:
         return {owner for owner in reached if isinstance(owner, Path)}
 
 
-# What each of the user's files depended on when it was imported, which happens once for all rows that share
-# it.
+# What each of the user's files read while it was imported. Rows that share the file share that one import.
 ON_IMPORT: dict[Path, tuple[object, Dependencies]] = {}  # with the module's `__spec__`
 _ACTIVE: list["_Recorder"] = []
 
@@ -108,22 +107,23 @@ class _Recorder:
         self._copying: tuple[int, int] | None = None  # the instruction that goes through all of os.environ
 
     def on_event(self, frame: FrameType, event: str, value: Any) -> None:
-        code, found = frame.f_code, self.sinks[-1]
+        """It is called for every call and return, most of which are within torch."""
+        code = frame.f_code
         if code.co_name == "<module>" and event in ("call", "return") and code.co_filename[0] != "<":
-            self._on_import(frame, event, found)
-        elif found is None:
+            self._on_import(frame, event, self.sinks[-1])
+        elif (found := self.sinks[-1]) is None or (owner := owner_of(code.co_filename)) is FRAMEWORK:
             return
         elif event == "call" and (caller := frame.f_back):
-            if (owner := owner_of(code.co_filename)) == USER:
+            if owner is USER:
                 found.code.add(_path(code.co_filename))
-            elif owner != PYTHON and owner not in self._consoles:
-                found.calls.add((owner_of(caller.f_code.co_filename), owner))
             elif code is _GET or code is _ITERATE:
                 self._on_variable(frame, caller, found)
-        elif event == "c_call" and owner_of(code.co_filename) == USER:
+            elif isinstance(owner, Path) and owner not in self._consoles:
+                found.calls.add((owner_of(caller.f_code.co_filename), owner))
+        elif event == "c_call" and owner is USER:
             found.calls.add((USER, owner_of_module(getattr(value, "__module__", None) or "")))
-        elif event == "return" and code is importlib.import_module.__code__ and value and frame.f_back:
-            found.modules.update([value.__name__] * (owner_of(frame.f_back.f_code.co_filename) == USER))
+        elif event == "return" and code is _IMPORT and value and frame.f_back:
+            found.modules.update([value.__name__] * (owner_of(frame.f_back.f_code.co_filename) is USER))
 
     def _on_import(self, frame: FrameType, event: str, found: Dependencies | None) -> None:
         if event == "return":
@@ -169,9 +169,9 @@ class _Recorder:
 
 
 def _is_an_input(file: Path, opener: Owner) -> bool:
-    """A package's own caches and tokens are in the hidden folders of the user's home."""
-    hidden = opener != USER and str(file).startswith(f"{Path.home()}{os.sep}.")
-    return not (hidden or any(map(file.is_relative_to, SYSTEM_FOLDERS))) and os.path.isfile(file)  # noqa: PTH113
+    """A package's own settings, caches and tokens are in /etc and the hidden folders of the user's home."""
+    own = () if opener is USER else ("/etc/", f"{Path.home()}{os.sep}.")
+    return not str(file).startswith(("/proc/", "/sys/", *own)) and os.path.isfile(file)  # noqa: PTH113
 
 
 def _hash(file: Path) -> str:
@@ -215,7 +215,9 @@ def owner_of(filename: str) -> Owner:
         for package in (Path(__file__).parent, archbench_zoo.__file__)
     ):
         return ARCHBENCH
-    return package_of(file) or (PYTHON if is_library(file) or not os.path.isfile(file) else USER)  # noqa: PTH113
+    if package := package_of(file):
+        return FRAMEWORK if package.name in FRAMEWORKS else package
+    return PYTHON if is_library(file) or not os.path.isfile(file) else USER  # noqa: PTH113
 
 
 def owner_of_module(name: str) -> Owner:

@@ -42,8 +42,8 @@ class Identity:
     of what that code computes, so renaming or rearranging it retrains nothing.
     """
 
-    def __init__(self, source: Source, size: int, model: nn.Module, observed: Observed) -> None:
-        """`model` is as the source built it with a fixed seed. It is run once."""
+    def __init__(self, source: Source, size: int, model: nn.Module, observed: Observed, zoo: str) -> None:
+        """`model` is as the source built it with a fixed seed. It is run once. `zoo` is `zoo_code()`."""
         self.source, self.size, self._observed = source, size, observed
         layers = list(model.modules())
         self._modules = {
@@ -53,13 +53,10 @@ class Identity:
             name for part in source.parts for name in (part.home_module, module_of(part.builder))
         }
         # A user's file may have put parts of its own into the zoo.
-        self.is_zoo = source.in_zoo and {name.partition(".")[0] for name in self._modules} <= {
-            "",
-            *OURS,
-            *FRAMEWORKS,
-        }
+        packages = {name.partition(".")[0] for name in self._modules if name}
+        self.is_zoo = source.in_zoo and packages <= {*OURS, *FRAMEWORKS}
         self.trained: dict[str, Any] | None = None  # what `training` gave, for all rows of this model
-        self.network = uuid.uuid4().hex if source.is_live else _hash(self._network(model))
+        self.network = uuid.uuid4().hex if source.is_live else _hash([zoo, self._network(model)])
 
     def _network(self, model: nn.Module) -> list[Any]:
         source, ignored = self.source, TRAINING_ARGUMENTS if self.source.assembled else ()
@@ -69,7 +66,7 @@ class Identity:
             source.backbone and dict(source.backbone.arguments),
         ]
         known += [{key: value for key, value in given.items() if key not in ignored}, self.size]
-        known.append(_our_code(self._modules))
+        known.append(fingerprint(name for name in self._modules if name.startswith("archbench.")))
         if self.is_zoo:
             return known
         known += [re.sub(r"0x[0-9a-fA-F]+", "", repr(model))]
@@ -140,17 +137,14 @@ def watching(source: Source, found: Dependencies) -> AbstractContextManager[None
     return nullcontext() if source.from_library or source.is_live else recording(found)
 
 
-def _our_code(modules: Iterable[str]) -> list[str]:
-    """Of archbench's adapters among `modules`, and of the zoo as it is now: a user may have patched it."""
-    zoo = [
-        module for name, module in sorted(sys.modules.items()) if name.partition(".")[0] == "archbench_zoo"
-    ]
-    return [fingerprint(name for name in modules if name.startswith("archbench.")), namespace_hash(zoo)]
+def zoo_code() -> str:
+    """The hash of the zoo as it is now, since a user may have patched it."""
+    names = sorted(name for name in sys.modules if name.partition(".")[0] == "archbench_zoo")
+    return namespace_hash([sys.modules[name] for name in names])
 
 
 def zoo_trace(build: Callable[[], nn.Module], classes: int) -> str:
-    """The building is traced too, so that the first weights are known by their recipe and not their
-    digits."""
+    """The building is traced too, so the first weights are known by how they are drawn."""
     return probe.training_trace(build, ZOO_PROBE_SIZE, classes)[0]
 
 

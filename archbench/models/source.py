@@ -5,8 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +32,7 @@ class Source:
     module: str | None = None  # the installed one that it was found in
     backbone: "Source | None" = None  # one from outside the zoo, under a zoo neck and head
     path: Path | None = None  # of a model that is a file and no code
+    _sharing: list[bool] = field(default_factory=list, init=False)  # what `_shares` has found, once it has
 
     @property
     def assembled(self) -> bool:
@@ -101,16 +101,16 @@ class Source:
 
     def build(self) -> nn.Module:
         """A model that the caller may change freely."""
-        return _copy(self._call()) if self._shares else self._call()
+        model = self._call()
+        return _copy(model) if self._shares(model) else model
 
-    @cached_property
-    def _shares(self) -> bool:
+    def _shares(self, model: nn.Module) -> bool:
         """Whether the builder hands out the same layers each time. Copying the others would be wrong: a
         closure in the copy would still call the layers of the original."""
-        if self.assembled or self.adapted:
-            return False
-        with torch.random.fork_rng(devices=[]):
-            return not set(self._call().modules()).isdisjoint(self._call().modules())
+        if not (self.assembled or self.adapted or self._sharing):
+            with torch.random.fork_rng(devices=[]):
+                self._sharing.append(not set(model.modules()).isdisjoint(self._call().modules()))
+        return any(self._sharing)
 
     def _call(self) -> nn.Module:
         arguments = dict(self.arguments)

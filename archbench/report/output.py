@@ -13,7 +13,7 @@ from archbench.report.write import FORMATS, file_pattern, write_report
 from archbench.results import Results
 
 RESULTS = "results.json"
-OF_A_RUN = r"results\.json|pictures/[0-9a-f]{16}\.jpg"
+OF_A_RUN = r"results\.json|\.written|pictures/[0-9a-f]{16}\.jpg"
 FAILED = "failed"  # the folder for a run in which every row failed, inside that of a better one
 
 
@@ -60,7 +60,7 @@ def _unlisted(path: Path) -> set[str] | None:
     chart."""
     if (results := _earlier(path)) is None:
         return None
-    known = {RESULTS, *(f"pictures/{example.file}" for example in results.examples)}
+    known = {RESULTS, ".written", *(f"pictures/{example.file}" for example in results.examples)}
     with suppress(OSError, ValueError, TypeError):
         _, _, names, stamps = json.loads((path / ".written").read_bytes())
         for name, (size, time) in zip(names, stamps, strict=True):

@@ -13,7 +13,7 @@ from archbench import cost
 from archbench.data.formats.yolo import read_names
 from archbench.errors import MODEL_FAILURES, InputError, describe
 from archbench.models.contract import BrokenDetector, NotADetector, scored_classes
-from archbench.models.identity import Identity, Observed, watching
+from archbench.models.identity import Identity, Observed, watching, zoo_code
 from archbench.models.outside.onnx_file import OnnxFile
 from archbench.models.probe import seeded
 from archbench.models.resolve import imported, resolve
@@ -108,12 +108,12 @@ class Subject:
         with torch.device(self._outline_device):
             return self._bare()
 
-    def examine(self, *, only_timed: bool = False) -> None:
+    def examine(self, zoo: str, *, only_timed: bool = False) -> None:
         """A model that is `only_timed` needs no loss, and an identity only as the key of its export."""
         try:
             model = self._outline()
             if not only_timed or self.row.runtime in EXPORTED:
-                self._identity = Identity(self.source, self.size, model, self.observed)
+                self._identity = Identity(self.source, self.size, model, self.observed, zoo)
         except InputError:
             raise
         except MODEL_FAILURES as error:
@@ -180,10 +180,16 @@ class Roster:
 
     def __init__(self, origin: Origin, imports: Sequence[str] = (), *, only_timed: bool = False) -> None:
         self.origin, self._imports, self._only_timed = origin, imports, only_timed
+        self._zoo = zoo_code()
         self._found: dict[str, Subject] = {}
         self._examined: dict[tuple[str, int, int], Subject] = {}
 
     def subjects(self, rows: Sequence[Entry], classes: int) -> list[Subject]:
+        for row in rows:  # every file is imported before any model is tried, since one may patch the zoo
+            with self.at(row):
+                _check_train(row)
+                self._found_for(row)
+        self._zoo = zoo_code()
         return [self._subject(row, row.size, classes) for row in rows]
 
     def as_published(self, row: Entry, paper: Paper | None, classes: int) -> Subject | None:
@@ -205,23 +211,26 @@ class Roster:
     def _registered(self) -> dict[str, Source]:
         return imported(self.origin.path(file, "imports") for file in self._imports)
 
-    def _subject(self, row: Entry, size: int, classes: int) -> Subject:
+    def _found_for(self, row: Entry) -> tuple[str, Subject]:
+        """The subject that all rows of this model share, and its key."""
         folders = [self.locate(row, key, "") for key in ("model", "backbone", "weights", "names")]
         arguments = {name: id(value) if callable(value) else value for name, value in row.arguments.items()}
         model = row.model if isinstance(row.model, str) else id(row.model)
         run_as = (row.precision, row.batch) if row.is_onnx else ()
         named = repr((model, folders, arguments, row.weights, row.names, bool(row.detections), run_as))
+        if named not in self._found:
+            self._found[named] = self._find(row)
+        return named, self._found[named]
+
+    def _subject(self, row: Entry, size: int, classes: int) -> Subject:
         with self.at(row):
-            _check_train(row)
-            if named not in self._found:
-                self._found[named] = self._find(row)
-            found = self._found[named]
+            named, found = self._found_for(row)
             classes = len(found.names or ()) or classes
             if (named, size, classes) not in self._examined:
                 source = found.source.offered(num_classes=classes, input_size=size)
                 subject = replace(found, source=source, size=size, classes=classes)
                 if subject.has_model:
-                    subject.examine(only_timed=self._only_timed)
+                    subject.examine(self._zoo, only_timed=self._only_timed)
                 self._examined[named, size, classes] = subject
         return replace(self._examined[named, size, classes], row=row)
 

@@ -26,8 +26,7 @@ class OutputCheck:
     farthest: float = 0.0  # of any corner from the origin
 
     def see_outputs(self, outputs: Any, boxes: Tensor, scores: Tensor) -> None:
-        """Minus infinity is a usual mask for logits, and a candidate that no score keeps may hold
-        anything."""
+        """Minus infinity is a usual mask for logits, and a box that no score keeps may hold anything."""
         raw = [
             t for t in tree_leaves(outputs) if isinstance(t, Tensor) and t.is_floating_point() and t.numel()
         ]

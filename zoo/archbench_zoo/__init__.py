@@ -1,8 +1,4 @@
-"""The models that archbench compares, in plain PyTorch.
-
-The `__init__` files of this package only list parts. They are left out of a model's fingerprint, so that
-adding a model does not retrain the others; put no logic in them.
-"""
+"""The models that archbench compares, in plain PyTorch."""
 
 from archbench_zoo import families
 from archbench_zoo.detector import Detector, Targets

@@ -65,7 +65,7 @@ def _noise_note(results: Results) -> str:
     )
     scored = any(row.map50 is not None for row in results.rows)
     return (
-        "\N{DAGGER} marks a difference whose 95% confidence interval holds no change."
+        "\N{DAGGER} marks a difference that is within noise, by its 95% confidence interval."
         + f" For mAP, the interval and the p-value cover {covered}." * scored
     )
 

@@ -1,5 +1,5 @@
 import math
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from torch import nn
 
 from archbench import files
 from archbench.data.overlap import signatures
-from archbench.errors import InputError
+from archbench.errors import MODEL_FAILURES, InputError
 from archbench.models.weights import Origin, serialised
 from archbench.progress import Advance
 from archbench.results import Training
@@ -109,7 +109,9 @@ class TrainJob(Job):
         """The kernel would kill a training on the CPU that is too large, and perhaps other programs first."""
         context, known = self.context, self.context.training_bytes
         if self.subject.network not in known:
-            known[self.subject.network] = self._trainer().least_memory()
+            known[self.subject.network] = 0, 0
+            with suppress(*MODEL_FAILURES):  # the training itself reports a model that fails
+                known[self.subject.network] = self._trainer().least_memory()
         (fixed, each), room = known[self.subject.network], usable_bytes(context.machine)
         if (needed := fixed + each * (batch := min(self.recipe.batch, len(context.split("train"))))) > room:
             fitting = int((MEMORY_MARGIN * room - fixed) / max(each, 1))
