@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
+import archbench
 from archbench.runs.jobs import train
 from folders import put
-from user_nets import Colours
+from user_nets import Colours, Guesser
 
 COLOURS = "{model: nets.py:Colours, weights: own, names: [red, green, blue]}"
 ODD = """
@@ -134,3 +136,27 @@ def test_a_batch_that_cannot_fit_is_refused_with_one_that_does(cli, suite, scene
     result = cli(*run, code=2)
     assert "Set train.batch to 4 or less" in result.stderr and result.done == []
     cli(*run, "--set", "train.batch=4")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_counter_that_fails_leaves_torch_as_it_was(project):
+    def functions():
+        return torch.nn.functional.relu, torch.matmul, torch.Tensor.add
+
+    put(project / "odd.py", ODD)
+    before = functions()
+    for model in ("Silent", "Scripted", "ScriptedBlock", "traced"):
+        assert archbench.profile(f"odd.py:{model}", size=32, only="cost").macs and functions() == before
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_torchscript_layers_of_a_live_module_are_trained_in_a_copy(project, scenes):
+    model = Guesser(2)
+    model.layers[0] = torch.jit.script(model.layers[0])
+    before, suite = (
+        model.layers[0].weight.detach().clone(),
+        {"conditions": {"size": 32}, "train": {"epochs": 1}},
+    )
+    (row,) = archbench.run({**suite, "models": [model]}, data=scenes, only="accuracy").rows
+    assert not load_file(row.training.weights)["layers.0.weight"].equal(before)
+    assert model.layers[0].weight.equal(before) and model.layers[0].weight.grad is None

@@ -206,6 +206,7 @@ def test_an_onnx_graph_counts_as_its_torch_model_does_in_any_precision(cli, proj
     }
     rows = archbench.run({**suite, "grid": {"precision": ["fp32", "int8"]}, "latency": {"seconds": 0}}).rows
     for row in rows:
+        assert row.errors == {}
         counted = cost.count_onnx(onnx.load(row.export.file))
         assert (counted.params, counted.macs, counted.uncounted) == (row.params, row.macs, [])
     said = cli("profile", rows[1].export.file, "--size", 16, "--batch", 2, code=2).stderr

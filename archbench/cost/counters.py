@@ -2,8 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 import torch
 from torch import Tensor, nn
@@ -17,11 +17,24 @@ def _thop(model: nn.Module, picture: Tensor) -> int:
     return int(thop.profile(nn.Sequential(model), (picture,), verbose=False)[0])
 
 
+@contextmanager
+def _torch_restored() -> Iterator[None]:
+    """ptflops wraps torch's functions, and after some failures leaves them so: slower, and not exportable."""
+    before = {space: dict(vars(space)) for space in (torch, nn.functional, Tensor)}
+    try:
+        yield
+    finally:
+        for space, known in before.items():
+            for name, value in list(vars(space).items()):
+                if value is not known.get(name) and callable(value) and hasattr(value, "op"):
+                    setattr(space, name, value.op)
+
+
 def _ptflops(model: nn.Module, picture: Tensor) -> int:
     import ptflops
 
     said = io.StringIO()
-    with redirect_stdout(said), redirect_stderr(io.StringIO()), torch.no_grad():
+    with redirect_stdout(said), redirect_stderr(io.StringIO()), torch.no_grad(), _torch_restored():
         macs, _ = ptflops.get_model_complexity_info(
             model,
             tuple(picture.shape[1:]),

@@ -145,4 +145,9 @@ def _copy(model: nn.Module) -> nn.Module:
     """deepcopy refuses tensors that were computed from parameters, as weight_norm keeps."""
     kept = [value for layer in model.modules() for value in vars(layer).values()]
     computed = {id(t): t.detach().clone() for t in kept if isinstance(t, torch.Tensor) and not t.is_leaf}
-    return copy.deepcopy(model, computed)
+    with torch.no_grad():  # or the copies of TorchScript's parameters would be computed from the originals
+        twin = copy.deepcopy(model, computed)
+    for original, copied in zip(model.parameters(), twin.parameters(), strict=False):
+        if copied.requires_grad != original.requires_grad:
+            copied.requires_grad_(original.requires_grad)
+    return twin
