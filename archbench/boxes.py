@@ -17,6 +17,8 @@ Picture = NDArray[np.uint8]  # rows, columns, RGB
 PLAIN, DIFFICULT, REGION = 0, 1, 2
 ANY_CLASS = -1
 
+ONE_PIXEL = 1.5  # a box given in fractions may overhang 0 to 1
+
 # In square pixels. As in COCO's own code, a box on a border is in both ranges.
 SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
 

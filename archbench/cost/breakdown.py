@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from archbench.models.stages import ELSEWHERE, operator, stages
+from archbench.models.tensors import tensors_in
 from archbench.results import Kernel, Layer
 
 
@@ -39,7 +39,7 @@ class Breakdown:
                 hook.remove()
 
     def _stage_ended(self, name: str, macs_so_far: Callable[[], int], stage: nn.Module, *call: Any) -> None:
-        inputs, outputs = ([list(t.shape[1:]) for t in tree_leaves(x) if isinstance(t, Tensor)] for x in call)
+        inputs, outputs = ([list(t.shape[1:]) for t in tensors_in(x)] for x in call)
         layer = Layer(name=name, operator=operator(stage), inputs=inputs, outputs=outputs, params=0, macs=0)
         spent = macs_so_far() - self._open.pop()
         self._called.setdefault(name, layer).macs += spent

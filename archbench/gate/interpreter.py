@@ -50,14 +50,9 @@ def start_in(python: str, order: object, trees: Trees, *, is_base: bool) -> tupl
             and trees.in_base(Path(entry)).resolve().is_relative_to(trees.base)
         )
 
-    environment = {
-        **os.environ,
-        **(
-            {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, filter(is_source, sys.path)))}
-            if is_base
-            else {}
-        ),
-    }
+    environment = dict(os.environ)
+    if is_base:
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, filter(is_source, sys.path)))
     packages = [spec.origin for spec in map(find_spec, OURS) if spec and spec.origin]
     with Listener() as listener:
         process = _Process(

@@ -12,7 +12,7 @@ from archbench.errors import InputError
 from archbench.gate.checkout import Trees, earlier_name
 from archbench.suite.load import load
 from archbench.suite.origin import Origin
-from archbench.suite.rows import Entry, expand, is_pattern
+from archbench.suite.rows import ROW_CONDITIONS, Entry, expand, is_pattern
 from archbench.suite.schema import NO_MODEL, Suite
 
 
@@ -25,7 +25,7 @@ class Revision:
 
     def settings(self, row: Entry) -> list[Any]:
         """All that the suite says of a row's time."""
-        shared = self.suite.conditions.model_dump(exclude={"size", "runtime", "precision", "batch"})
+        shared = self.suite.conditions.model_dump(exclude=ROW_CONDITIONS)
         rules = (
             self.suite.accuracy.nms_iou,
             self.suite.accuracy.max_detections,

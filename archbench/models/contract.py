@@ -28,37 +28,38 @@ def scored_classes(model: Any, size: int, *, trains: bool) -> int:
         raise BrokenDetector("not a detector: it has `loss` but no `decode(outputs)`; add that method")
     if lacking and trains:
         raise BrokenDetector("it has `decode` but no `loss(outputs, targets)` to train by, and no `weights`")
-    try:
-        return _decoded_classes(model, size)
-    except BrokenDetector as error:
-        if not isinstance(model, OnnxFile) or "`forward` fails" in str(error):
-            raise
-        shapes = [list(output.shape) for output in model(torch.zeros(1, 3, size, size))]
-        raise InputError(
-            f"The layout {model.layout} does not fit {model.path}, whose outputs are {shapes}: "
-            f"{str(error).removeprefix('not a detector: ')}. Choose `layout` from: {', '.join(LAYOUTS)}."
-        ) from None
-
-
-def _decoded_classes(model: Any, size: int) -> int:
-    part = "`forward` fails"
     model.cpu()
     model.eval()
     try:
         with torch.no_grad():
             outputs = model(torch.zeros(1, 3, size, size))
-            part = "`decode` gives no boxes and scores"
+    except MODEL_FAILURES as error:
+        raise BrokenDetector(f"not a detector: `forward` fails: {describe(error)}") from None
+    return _decoded_classes(model, outputs)
+
+
+def _decoded_classes(model: Any, outputs: Any) -> int:
+    def refusal(cause: str) -> Exception:
+        """An ONNX file's `decode` is the layout that its row names, so the row is at fault."""
+        if not isinstance(model, OnnxFile):
+            return BrokenDetector(f"not a detector: {cause}")
+        return InputError(
+            f"The layout {model.layout} does not fit {model.path}, whose outputs are "
+            f"{[list(output.shape) for output in outputs]}: {cause}. "
+            f"Choose `layout` from: {', '.join(LAYOUTS)}."
+        )
+
+    try:
+        with torch.no_grad():
             boxes, scores = model.decode(outputs)
         shapes = tuple(boxes.shape), tuple(scores.shape)
     except MODEL_FAILURES as error:
-        raise BrokenDetector(f"not a detector: {part}: {describe(error)}") from None
+        raise refusal(f"`decode` gives no boxes and scores: {describe(error)}") from None
     if len(shapes[1]) != 3 or shapes[0] != (1, shapes[1][1], 4) or not shapes[1][2]:
-        raise BrokenDetector(
-            f"not a detector: `decode` gives shapes {shapes}, not (1, N, 4) and (1, N, classes)"
-        )
+        raise refusal(f"`decode` gives shapes {shapes}, not (1, N, 4) and (1, N, classes)")
     if ((scores < -1e-3) | (scores > 1 + 1e-3)).any():
         remedy = "" if isinstance(model, OnnxFile) else "; apply a sigmoid or softmax"
-        raise BrokenDetector(f"not a detector: `decode` gives scores outside 0 to 1{remedy}")
+        raise refusal(f"`decode` gives scores outside 0 to 1{remedy}")
     return int(shapes[1][2])
 
 

@@ -20,21 +20,16 @@ from archbench.installed import OURS, is_library, package_of
 
 # What Python itself puts into a module or class, some of it only on use; and the zoo's list of names.
 NOT_BEHAVIOUR = {
+    "__builtins__",
+    "__file__",
+    "__cached__",
+    "__path__",
+    "__doc__",
+    "__annotations__",
+    "__slotnames__",
+    "__warningregistry__",
+    "__firstlineno__",
     "MODELS",
-    *(
-        f"__{name}__"
-        for name in (
-            "builtins",
-            "file",
-            "cached",
-            "path",
-            "doc",
-            "annotations",
-            "slotnames",
-            "warningregistry",
-            "firstlineno",
-        )
-    ),
 }
 # The hash of each module when it was first seen, with the `__spec__` that a reload replaces.
 _LOADED: WeakKeyDictionary[ModuleType, tuple[object, str]] = WeakKeyDictionary()

@@ -14,6 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from archbench.models.tensors import tensors_in
+
 PLACEMENT = ("device", "layout", "pin_memory")  # keywords that change no value
 
 
@@ -41,13 +43,13 @@ class Trace(TorchDispatchMode):
         step = [schema.name.rstrip("_"), self._described([v for k, v in given.items() if k not in PLACEMENT])]
         outputs = func(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in func.tags:
-            self._draws = _hash([self._draws, step[0], [t.numel() for t in _tensors(outputs)]])
+            self._draws = _hash([self._draws, step[0], [t.numel() for t in tensors_in(outputs)]])
             step.append(self._draws)
-        made, inputs = _hash(step), {id(_holder(tensor)) for tensor in _tensors(given)}
+        made, inputs = _hash(step), {id(_holder(tensor)) for tensor in tensors_in(given)}
         self._work.update(made.encode())
         written = [given.get(a.name) for a in schema.arguments if a.alias_info and a.alias_info.is_write]
-        new = [tensor for tensor in _tensors(outputs) if id(_holder(tensor)) not in inputs]  # not views
-        for number, tensor in enumerate([*_tensors(written), *new]):
+        new = [tensor for tensor in tensors_in(outputs) if id(_holder(tensor)) not in inputs]  # not views
+        for number, tensor in enumerate([*tensors_in(written), *new]):
             self._made[_holder(tensor)] = f"{made} {number}"
         if isinstance(outputs, bool | int | float):
             self._decisions.add(made)
@@ -99,10 +101,6 @@ def _holder(tensor: Tensor) -> Any:
     """What its views share with it."""
     plain = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
     return tensor.untyped_storage() if plain and type(tensor) in (Tensor, torch.nn.Parameter) else tensor
-
-
-def _tensors(values: Any) -> list[Tensor]:
-    return [value for value in tree_leaves(values) if isinstance(value, Tensor)]
 
 
 def _constant(value: Any) -> str:

@@ -129,7 +129,9 @@ def _from_safetensors(path: Path) -> Weights:
     tensors, digest = load(path.read_bytes()), notes.pop("digest", None)
     origin = Origin(**notes) if notes else None
     in_store = origin and files.is_named_by_hash(path) and path.resolve().parent.name == "weights"
-    if digest_of(tensors) != digest if digest else in_store and not files.matches_its_name(path):
+    # Format 1 has no digest, and only the store names a file by its hash.
+    is_whole = (digest_of(tensors) == digest) if digest else (not in_store or files.matches_its_name(path))
+    if not is_whole:
         raise InputError(
             f"{path} is damaged: it no longer matches the hash that archbench gave it. Restore it from a "
             "copy, or run the suite that trained it again."

@@ -154,7 +154,7 @@ def _row(plan: Plan, planned: PlannedRow, varied: dict[str, Any]) -> RowResult:
     not_measured, errors = {}, {}
     for step in STEPS:
         outcome = outcomes.get(step, {})
-        if step not in plan.request.only and "error" in (outcome or {"error": None}):
+        if step not in plan.request.only and (not outcome or "error" in outcome):
             not_measured[step] = "left out by --only"
         elif error := subject.error or outcome.get("error"):
             not_measured[step] = errors[step] = error

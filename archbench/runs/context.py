@@ -78,18 +78,24 @@ class Context:
         )
 
     def training_identity(self, subject: Subject) -> dict[str, Any]:
-        """A zoo model's trace is kept while its code stays the same, since building a large one takes
-        seconds."""
         identity = subject.identity
         if identity.trained is None:
-            inputs = {"network": identity.network, "timm": versions()["timm"]}
-            inputs |= subject.source.all_arguments() if identity.is_zoo else {}
-            kept = self.store.read("traces", inputs) if identity.is_zoo else None
-            identity.trained = kept or identity.training(subject.build, subject.classes)
-            if identity.is_zoo and not kept:
-                self.store.write("traces", inputs, identity.trained, subject.name)
+            identity.trained = (
+                self._zoo_identity(subject)
+                if identity.is_zoo
+                else identity.training(subject.build, subject.classes)
+            )
         settled = {"trace": self.traces[subject.name]} if subject.name in self.traces else {}
         return {**identity.trained, **settled, "size": subject.size}
+
+    def _zoo_identity(self, subject: Subject) -> dict[str, Any]:
+        """It is stored while the zoo's code stays the same, since building a large model takes seconds."""
+        identity = subject.identity
+        inputs = {"network": identity.network, "timm": versions()["timm"], **subject.source.all_arguments()}
+        if not (traced := self.store.read("traces", inputs)):
+            traced = identity.training(subject.build, subject.classes)
+            self.store.write("traces", inputs, traced, subject.name)
+        return traced
 
     def recipe(self, train: Train) -> dict[str, Any]:
         """The settings that take effect, with the precision resolved."""

@@ -1,6 +1,7 @@
 """From a request to jobs. All bad input is found here, before any long work."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from archbench.boxes import Found
@@ -56,11 +57,11 @@ class Plan:
         jobs = _jobs(self.request, self.context, [row for row in self.rows if row.subject.error is None])
         self.jobs, self.left_out = ([job for job in jobs if job.asked is asked] for asked in (True, False))
 
-    @property
+    @cached_property
     def latency(self) -> LatencyJob | None:
         return next((job for job in (*self.jobs, *self.left_out) if isinstance(job, LatencyJob)), None)
 
-    @property
+    @cached_property
     def failures(self) -> dict[str, str]:
         """By row: why it has failed already."""
         scoring = self.context.dataset is not None and "accuracy" in self.request.only

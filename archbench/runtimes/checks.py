@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
-from archbench.boxes import Floats
+from archbench.boxes import ONE_PIXEL, Floats
 from archbench.errors import JobFailure
+from archbench.models.tensors import tensors_in
 
-ONE_PIXEL = 1.5  # a box given in fractions may overhang 0 to 1
 USELESS_MAP = 0.05
 IMPLAUSIBLE = "its detections are not usable"
 
@@ -27,9 +26,7 @@ class OutputCheck:
 
     def see_outputs(self, outputs: Any, boxes: Tensor, scores: Tensor) -> None:
         """Minus infinity is a usual mask for logits, and a box that no score keeps may hold anything."""
-        raw = [
-            t for t in tree_leaves(outputs) if isinstance(t, Tensor) and t.is_floating_point() and t.numel()
-        ]
+        raw = [tensor for tensor in tensors_in(outputs) if tensor.is_floating_point() and tensor.numel()]
         if not all(tensor.max() < math.inf for tensor in raw):  # a NaN is the maximum, and is not less
             source = "`forward`"
         elif scores.numel() and not (

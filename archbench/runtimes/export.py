@@ -16,10 +16,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from archbench import files
 from archbench.models.outside.onnx_file import OnnxFile
+from archbench.models.tensors import tensors_in
 from archbench.models.trace import content_hash
 from archbench.quiet import import_quietly, silenced
 from archbench.results import Export
@@ -48,7 +49,7 @@ class Exporter:
         kind = OpenVino if machine.runtime == "openvino" else OnnxRuntime
         with torch.no_grad():
             outputs = model(example.clone())
-        arrange, expected = _arranger(outputs), _tensors(outputs)
+        arrange, expected = _arranger(outputs), tensors_in(outputs)
         key = json.dumps([self.identity, content_hash(dict(model.state_dict())), example.shape], default=repr)
         home = self.folder / hashlib.sha256(key.encode()).hexdigest()[:32]
 
@@ -132,10 +133,6 @@ def halve(source: Path, target: Path) -> None:
     onnx.save(tools.convert_float_to_float16(onnx.load(source), keep_io_types=True), target)
 
 
-def _tensors(outputs: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(outputs) if isinstance(leaf, Tensor)]
-
-
 def _arranger(outputs: Any) -> Callable[[list[Tensor]], Any]:
     leaves, shape = tree_flatten(outputs)
     fixed = [Tensor if isinstance(leaf, Tensor) else leaf for leaf in leaves]
@@ -156,7 +153,7 @@ class _Flat(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         copies = [tensor.clone() for tensor in inputs]  # the work may change them in place
-        return tuple(_tensors(self.work(self.model, *copies)))
+        return tuple(tensors_in(self.work(self.model, *copies)))
 
 
 def _write(flat: _Flat, inputs: list[Tensor], names: tuple[list[str], list[str]], file: Path) -> None:
@@ -188,7 +185,7 @@ def _export(model: nn.Module, example: Tensor, outputs: Any, folder: Path, detec
     if isinstance(model, OnnxFile):
         (folder / "forward.onnx").write_bytes(model.fixed(len(example)).SerializeToString())
         return
-    arrange, maps = _arranger(outputs), _tensors(outputs)
+    arrange, maps = _arranger(outputs), tensors_in(outputs)
     names = [f"output{number}" for number in range(len(maps))]
     _write(
         _Flat(model, lambda own, pictures: own(pictures)),

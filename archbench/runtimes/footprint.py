@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import psutil
 import torch
-from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from archbench.boxes import Picture
+from archbench.models.tensors import tensors_in
 from archbench.runtimes.machine import Machine
 from archbench.runtimes.prepared import Prepared
 
@@ -138,7 +137,5 @@ class _Tally(TorchDispatchMode):
 
 
 def _storages(values: Any) -> dict[int, torch.UntypedStorage]:
-    tensors = (
-        value for value in tree_leaves(values) if isinstance(value, Tensor) and value.layout == torch.strided
-    )
+    tensors = (tensor for tensor in tensors_in(values) if tensor.layout == torch.strided)
     return {storage.data_ptr(): storage for storage in (tensor.untyped_storage() for tensor in tensors)}

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from archbench.boxes import PLAIN, Found, Integers
+from archbench.boxes import ONE_PIXEL, PLAIN, Found, Integers
 from archbench.data.dataset import Dataset
+from archbench.data.written import Written
 from archbench.errors import InputError
 from archbench.scoring.detections import Listed, read_detections
 from archbench.scoring.naming import classes_of, pictures_of, places_of
@@ -21,9 +22,10 @@ def on_test_split(
     """Detections on the other splits are left out. With `complete`, the user vouches for the coverage."""
     samples, listed = dataset.splits["test"], read_detections(path)
     numbers = [sample.number for sample in samples]
-    places = pictures_of(listed, restricted(dataset.written, numbers), dataset.written)
+    written = restricted(dataset.written, numbers)
+    places = pictures_of(listed, written, dataset.written)
     if not complete:
-        _check_coverage(listed, dataset, places, notes)
+        _check_coverage(listed, dataset, written, places, notes)
     labels = classes_of(listed, dataset.written, dataset.numbers, names, notes)
     found = Found(np.argsort(numbers)[places], labels, listed.boxes, listed.areas, listed.scores)
     found = found.where((places >= 0) & (labels >= 0))
@@ -34,20 +36,20 @@ def on_test_split(
             f"{path} has no detection of the dataset's classes in any test image, so it cannot be ranked. "
             "Check the row's `names`, and the threshold with which the file was made."
         )
-    if (found.boxes[:, 2:] - found.boxes[:, :2]).max() <= 1.5:
+    if (found.boxes[:, 2:] - found.boxes[:, :2]).max() <= ONE_PIXEL:
         raise InputError(
             f"Every box of {path} lies within one pixel. Give pixels, not fractions of the image."
         )
     return found
 
 
-def _check_coverage(listed: Listed, dataset: Dataset, places: Integers, notes: list[str]) -> None:
+def _check_coverage(
+    listed: Listed, dataset: Dataset, written: Written, places: Integers, notes: list[str]
+) -> None:
     """Most formats cannot say whether an image was never looked at, or whether nothing was found in it."""
     test, counts = dataset.splits["test"], np.bincount(places[places >= 0])
     given = [*listed.pictures.distinct, *listed.empty]
-    named = places_of(
-        given, restricted(dataset.written, [s.number for s in test]), ids_count=listed.format == "coco"
-    )
+    named = places_of(given, written, ids_count=listed.format == "coco")
     objects = dataset.objects_of("test")
     wanted = set(objects.pictures[objects.kinds == PLAIN].tolist())
     if not (missing := sorted(wanted - set(named.values()))):

@@ -1,7 +1,6 @@
 """Each row against the baseline row, and each step of an ablation against the one before."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from archbench.report import noise
 from archbench.report.blocks import MISSING, Cell, Column, Table, interval_cell, p_cell, signed
@@ -38,8 +37,8 @@ def _ratio(metric: Metric, pairs: Pairs) -> Column:
     return Column(metric.title, _cells(pairs, cell), unit="ratio")
 
 
-def _map_columns(pairs: Pairs) -> list[Column]:
-    """The difference in mAP@0.5, its confidence interval and its p-value."""
+def _noise_columns(pairs: Pairs, group: str = "") -> list[Column]:
+    """The confidence interval and the p-value of the difference in mAP@0.5."""
     found = [noise.map_difference(row, other, "map50") if other else None for row, other in pairs]
 
     def cells(make: Callable[[Difference], Cell]) -> list[Cell]:
@@ -49,11 +48,10 @@ def _map_columns(pairs: Pairs) -> list[Column]:
         ]
 
     return [
-        _difference(MAP50, pairs, "Δ", "mAP@0.5"),
         Column(
-            "95% interval", cells(lambda d: interval_cell(100 * d.low, 100 * d.high, "+.2f")), group="mAP@0.5"
+            "95% interval", cells(lambda d: interval_cell(100 * d.low, 100 * d.high, "+.2f")), group=group
         ),
-        Column("p", cells(lambda d: p_cell(d.p)), group="mAP@0.5"),
+        Column("p", cells(lambda d: p_cell(d.p)), group=group),
     ]
 
 
@@ -86,7 +84,9 @@ def baseline_table(results: Results) -> Table | None:
         found = noise.time_ratio(row, other, "forward")
         return interval_cell(found.low, found.high, ".3f") if found else None
 
-    columns = _map_columns(pairs) if base.map50 is not None else []
+    columns = []
+    if base.map50 is not None:
+        columns += [_difference(MAP50, pairs, "Δ", "mAP@0.5"), *_noise_columns(pairs, "mAP@0.5")]
     if base.latency_ms:
         columns.append(Column("Ratio", _cells(pairs, time), group="Forward time"))
         columns.append(Column("95% interval", _cells(pairs, time_range), group="Forward time"))
@@ -108,6 +108,6 @@ def ablation_table(results: Results) -> Table | None:
     ]
     columns = [_difference(metric, pairs, f"Δ {metric.title}") for metric in metrics]
     if MAP50 in metrics:
-        columns[1:1] = [replace(column, group="") for column in _map_columns(pairs)[1:]]
+        columns[1:1] = _noise_columns(pairs)
     notes = [f"Each step less the one before. {_noise_note(results)}"]
     return Table("What each step changes", [*names(rows), *columns], notes, "ablation") if columns else None

@@ -112,20 +112,14 @@ def _accuracy_note(results: Results) -> str:
     conditions, data = results.conditions, results.data
     protocol, epochs = conditions["accuracy"].get("protocol"), (conditions["train"] or {}).get("epochs")
     elsewhere = any(row.trained_elsewhere and row.map50 is not None for row in results.rows)
+    if "train.epochs" in results.rows[0].varied:
+        epochs = None
     parts = [f"by the {PROTOCOLS[protocol]} protocol"] if protocol else []
     parts += [f"on {data.pictures['test']:,} test pictures of {data.name}"] if data else []
-    parts += (
-        [f"after {counted(epochs, 'epoch')}"]
-        if epochs and not elsewhere and "train.epochs" not in results.rows[0].varied
-        else []
-    )
+    parts += [f"after {counted(epochs, 'epoch')}"] if epochs and not elsewhere else []
     said = f"mAP is {', '.join(parts)}. " if parts else ""
     if elsewhere:
-        said += (
-            f"Rows trained here had {counted(epochs, 'epoch')}. "
-            if epochs and "train.epochs" not in results.rows[0].varied
-            else ""
-        )
+        said += f"Rows trained here had {counted(epochs, 'epoch')}. " if epochs else ""
         said += "Rows trained elsewhere had their own recipe, and may have seen these pictures. "
     if not (seeds := {len(row.seeds) for row in results.rows if row.map50 is not None and row.seeds}):
         return said.strip()

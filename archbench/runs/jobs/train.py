@@ -65,10 +65,11 @@ class TrainJob(Job):
         return self.context.store.holds(record["weights"])
 
     def look_up(self) -> bool:
-        if not (super().look_up() or self.fresh) and self.subject.identity.is_zoo:
-            migration.adopt(
-                self.context.store, self.inputs(), self.subject.source.all_arguments(), self.title
-            )
+        if super().look_up():
+            return True
+        if self.fresh or not self.subject.identity.is_zoo:
+            return False
+        migration.adopt(self.context.store, self.inputs(), self.subject.source.all_arguments(), self.title)
         return super().look_up()
 
     def claim(self, *, wait: bool) -> AbstractContextManager[Any]:
