@@ -109,6 +109,31 @@ def test_a_change_to_anything_that_the_model_reads_is_seen(run, monkeypatch, sou
     assert run() == set()
 
 
+@pytest.mark.parametrize(
+    ("top", "inside", "package"),
+    [
+        ("from blocks import WIDTH", "", False),
+        ("", "from blocks import WIDTH", False),
+        ("from .blocks import WIDTH", "", True),
+    ],
+)
+def test_a_change_to_an_imported_module_is_seen(cli, suite, project, top, inside, package):
+    def done_with(blocks):
+        put(project / "mine/blocks.py", blocks)
+        return cli("run", suite("[{name: N, model: mine/net.py:build}]"), "--only", "cost").done
+
+    put(
+        project / "mine/net.py",
+        f"from torch import nn\n{top}\ndef build():\n    {inside}\n    return nn.Conv2d(3, WIDTH, 1)\n",
+    )
+    if package:
+        put(project / "mine/__init__.py", "")
+    assert done_with("WIDTH = 4") == ["cost N"] and done_with('"""Docs."""\nWIDTH  =  4  # four') == []
+    assert done_with("WIDTH = 4\nUNUSED = 1") == ["cost N"]  # only its code differs
+    assert done_with("WIDTH = 5") == ["cost N"]
+    assert archbench.create_model("mine/net.py:build").out_channels == 5
+
+
 def test_what_only_the_loss_reads_changes_only_the_training(run):
     net(loss="outputs = outputs * json.load(open('gain.json'))")
     put(Path("gain.json"), "1")
